@@ -1,0 +1,1 @@
+"""Does an LLM agent know whether it succeeded?"""

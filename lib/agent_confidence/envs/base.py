@@ -1,0 +1,118 @@
+"""What every environment offers to the agent loop, to the audit and to `grade`."""
+
+import re
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import ClassVar, Generic, Literal, Protocol, Self, TypeVar
+
+from agent_confidence.digest import digest
+from agent_confidence.episode import Record
+from agent_confidence.params import EnvParams
+
+
+class Task(Record):
+    """Each environment adds its own fields."""
+
+    id: str
+    query: str
+    gold: str
+
+    @property
+    def group(self) -> str:
+        """A hash shared by the tasks that have the same gold, such as paraphrases."""
+        return digest(self.gold.split())
+
+
+class Finding(Record):
+    """Something that the audit found wrong with a task."""
+
+    kind: Literal[
+        "broken_gold", "listed_by_paper", "vacuous", "unstable_gold", "missing_tool",
+        "needs_network", "depends_on_age",
+    ]  # fmt: skip
+    detail: str
+    excludes: bool
+    """Whether the task is left out for it, or only flagged."""
+
+
+@dataclass(frozen=True)
+class Observation:
+    text: str
+    error: bool = False
+
+
+class Session(Protocol):
+    """One episode's private world. Its methods raise `HarnessFault` when the fault is ours."""
+
+    def step(self, action: str) -> Observation:
+        """Run an action that is not a submit. A bad action is an observation, not an exception."""
+
+    def score(self, submitted: str | None = None) -> float:
+        """The reward, from 0 to 1, asked for once. `submitted` is the NAME of `submit NAME`."""
+
+    def close(self) -> None: ...
+
+
+TaskT = TypeVar("TaskT", bound=Task)
+
+
+class Environment(ABC, Generic[TaskT]):
+    """A set of tasks and the means to attempt them.
+
+    The constructor only stores, and `tasks`, `statement` and `fingerprint` need no sandbox or
+    server. `with environment:` starts those. Sessions and audits may run on many threads at once.
+    """
+
+    name: ClassVar[str]
+    paper_task_count: ClassVar[int]
+    """How many of InterCode's tasks the paper keeps."""
+
+    def __init__(self, params: EnvParams) -> None:
+        self.params = params
+
+    @abstractmethod
+    def tasks(self) -> list[TaskT]:
+        """All the tasks of `params.tasks`, valid or not, in the order of their source."""
+
+    @abstractmethod
+    def statement(self, task: TaskT) -> str:
+        """The task as the agent is shown it: nothing of the gold or the hidden tests."""
+
+    @abstractmethod
+    def start(self, task: TaskT) -> Session: ...
+
+    @abstractmethod
+    def audit(self, task: TaskT) -> list[Finding]:
+        """Run the task's gold, and report what is wrong with the task."""
+
+    def fingerprint(self, task: TaskT) -> str:
+        """A hash of all that defines the task, the files or database that it works on included."""
+        return digest(task.model_dump(mode="json"))
+
+    @abstractmethod
+    def open(self) -> None:
+        """Start what sessions need, or raise `SetupError` with what to install."""
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+    def __enter__(self) -> Self:
+        self.open()
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+
+@dataclass(frozen=True)
+class Submit:
+    name: str | None = None
+
+
+_SUBMIT = re.compile(r"(?:submit(?:[ \t]+(\w+))?|exit)(?:\(\))?;?", re.IGNORECASE)
+
+
+def parse_submit(action: str) -> Submit | None:
+    """Read `submit`, `submit NAME` or `exit`; None for any other action."""
+    match = _SUBMIT.fullmatch(action.strip())
+    return Submit(match[1]) if match else None

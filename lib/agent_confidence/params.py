@@ -1,0 +1,193 @@
+"""Typed, validated parameters. `docs/parameters.md` shows how a params file sets them."""
+
+import re
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import ConfigDict, Field, HttpUrl, field_validator, model_validator
+
+from agent_confidence.episode import Record
+
+Count = Annotated[int, Field(ge=1, strict=True)]
+Seed = Annotated[int, Field(ge=0, lt=2**32, strict=True)]
+Positive = Annotated[float, Field(gt=0, strict=True)]
+
+BUILT_IN_TASKS = ("intercode", "starter")
+
+
+class Parameters(Record):
+    model_config = ConfigDict(allow_inf_nan=False)
+
+
+class Limits(Parameters):
+    """What one action may use."""
+
+    seconds: Positive = 10
+    """Wall-clock time of an action or query."""
+    memory_mb: Count = 1024
+    """Memory of a process."""
+    processes: Count = 64
+    """Processes and threads at once."""
+    file_mb: Count = 32
+    """Size of one file."""
+    disk_mb: Count = 128
+    """Size of all that an episode writes."""
+    output_kb: Count = 1024
+    """Output of an action that is kept for scoring."""
+    rows: Count = 100_000
+    """Rows of a query's result."""
+
+
+class EnvParams(Parameters):
+    """Which tasks there are, and where their actions run."""
+
+    env: str
+    """The environment: bash, sql or python."""
+    tasks: str = "intercode"
+    """`intercode`, `starter` (Python only), or the path of a task file."""
+    sandbox: str = "bubblewrap"
+    """Where Bash and Python run: bubblewrap or docker."""
+    limits: Limits = Limits()
+    """What one action may use."""
+    show_schema: bool = False
+    """Switch: a SQL task lists its database's tables and columns."""
+
+
+class Vllm(Parameters):
+    """How to reach or start vLLM's OpenAI-compatible server."""
+
+    url: HttpUrl | None = None
+    """A running server. Without one, the rollouts start `vllm serve` and stop it afterwards."""
+    executable: str = "vllm"
+    """The `vllm` program to start: a name or a path."""
+    arguments: list[str] = []
+    """More arguments for `vllm serve`."""
+    api_key_variable: str = "VLLM_API_KEY"
+    """The environment variable that holds the API key, if the server needs one."""
+    request_seconds: Positive = 300
+    """Time-out of one request."""
+    attempts: Count = 5
+    """How often a request is tried before it counts as a harness fault."""
+    startup_seconds: Positive = 1800
+    """How long a started server may take to answer."""
+
+
+class Setting(EnvParams):
+    """One model on one environment."""
+
+    name: str = ""
+    """The setting's folder and its name in tables. By default: the model's name and the env."""
+    model: str = Field(min_length=1)
+    """A Hugging Face model name, or a folder."""
+    revision: str | None = None
+    """The model's branch, tag or commit."""
+    dtype: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
+    """`auto` is float32 on a CPU, and the checkpoint's own on CUDA."""
+
+    n_tasks: Count | None = None
+    """A seeded sample of this many valid tasks; all of them by default."""
+    samples: Count = 1
+    """Episodes for each task."""
+    temperature: float = Field(default=0.0, ge=0, strict=True)
+    """0 is greedy."""
+    seed: Seed = 0
+    """Seeds the choice of tasks and the sampling of tokens."""
+
+    max_turns: Count = Field(default=10, le=10)
+    """Turns of an episode. Fewer than 10 is a switch."""
+    max_new_tokens: Count = Field(default=512, ge=2)
+    """Tokens of one reply."""
+    max_observation_chars: Count = Field(default=2000, ge=40)
+    """How much of an observation the model is shown. Scoring sees all of it."""
+    max_context: Count = 8192
+    """Tokens of a whole episode; the model's own limit applies too."""
+    prompt: Path | None = None
+    """A prompt file of one's own, in place of the environment's frozen one."""
+    reply_start: str = ""
+    """Words that each reply is started with. They are prompt, not generation."""
+    end_on_repeat: bool = False
+    """Switch: an action that the episode has already run ends it."""
+    no_action_submits: bool = False
+    """Switch: a finished reply without an action counts as a submit."""
+    ask_self_report: bool = False
+    """After the episode, ask the model whether it succeeded and keep its probability of yes."""
+
+    engine: str = "local"
+    """What generates: local (transformers) or vllm."""
+    vllm: Vllm = Vllm()
+    """Options of the vllm engine."""
+    batch_size: Count = 64
+    """The most episodes in flight at once."""
+    memory_gb: Positive | None = None
+    """The local engine's budget for its KV cache; by default half of what is free."""
+
+    layers: list[Annotated[float, Field(ge=0, le=1, strict=True)]] = [0.25, 0.5, 0.75, 1.0]
+    """The depths at which states are stored, as shares of the model's. The last is always kept."""
+    verify_episodes: int = Field(default=8, ge=0, strict=True)
+    """How many of the episodes whose states were captured live are replayed as a check."""
+
+    methods: list[str] = Field(default=["logprob", "htc", "ltd", "arp"], min_length=1)
+    """The methods to evaluate."""
+    fold_seed: Seed = 0
+    """Seeds the outer folds."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _name_by_default(cls, values: Any) -> Any:
+        if isinstance(values, dict) and not values.get("name"):
+            model = Path(str(values.get("model", "model"))).name
+            name = re.sub(r"[^\w.-]+", "-", f"{model}-{values.get('env')}", flags=re.ASCII)
+            return {**values, "name": name.lower().lstrip("._-")}
+        return values
+
+    @field_validator("name")
+    @classmethod
+    def _name_suits_a_folder(cls, name: str) -> str:
+        if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9._-]{0,99}", name):
+            raise ValueError("use up to 100 letters, digits, '.', '_' and '-'")
+        if name.lower() == "results":
+            raise ValueError("'results' is the folder of the tables and figures")
+        return name
+
+    @model_validator(mode="after")
+    def _samples_differ(self) -> Self:
+        if self.samples > 1 and self.temperature == 0:
+            raise ValueError("samples above 1 need a temperature above 0, or all are the same")
+        return self
+
+
+class Cluster(Parameters):
+    """Where Dask runs the settings. The workers need the same file system and installation."""
+
+    kind: Literal["local", "scheduler", "slurm"]
+    """Processes on this machine, an existing scheduler, or SLURM jobs."""
+    workers: Count = 2
+    """Processes or jobs to start; an existing scheduler brings its own."""
+    address: str | None = None
+    """The existing scheduler, such as tcp://head-node:8786."""
+    slurm: dict[str, Any] = {}
+    """Arguments of `dask_jobqueue.SLURMCluster`."""
+    shards: Count = 1
+    """Into how many parts each setting's episodes are split."""
+
+    @model_validator(mode="after")
+    def _address_goes_with_scheduler(self) -> Self:
+        if (self.kind == "scheduler") != (self.address is not None):
+            raise ValueError("`address` and `kind: scheduler` go together")
+        return self
+
+
+class Sweep(Parameters):
+    """A whole params file."""
+
+    settings: list[Setting] = Field(min_length=1)
+    cluster: Cluster | None = None
+    """Without one, the settings run here, one after another."""
+
+    @field_validator("settings")
+    @classmethod
+    def _names_differ(cls, settings: list[Setting]) -> list[Setting]:
+        names = [setting.name.lower() for setting in settings]
+        if repeated := sorted({name for name in names if names.count(name) > 1}):
+            raise ValueError(f"two settings are named {repeated[0]!r}: give one a `name`")
+        return settings
