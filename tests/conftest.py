@@ -1,0 +1,20 @@
+import os
+from pathlib import Path
+
+import pytest
+
+
+@pytest.fixture(scope="session")
+def shared():
+    """Published data that the repository may not hold: see docs/development.md."""
+    folder = os.environ.get("AGENT_CONFIDENCE_SHARED")
+    if not folder:
+        pytest.skip("AGENT_CONFIDENCE_SHARED is not set: no InterCode data or published episodes")
+    return Path(folder).resolve()
+
+
+@pytest.fixture(scope="module")
+def intercode(shared):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("AGENT_CONFIDENCE_DATA", str(shared / "intercode"))
+        yield shared / "intercode"
