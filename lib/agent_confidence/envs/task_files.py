@@ -1,0 +1,39 @@
+"""Task files: the user's own, the starter set and InterCode's."""
+
+from pathlib import Path
+
+from agent_confidence.envs.base import TaskT
+from agent_confidence.errors import InputError
+from agent_confidence.user_files import read_records, validate
+
+INTERCODE_NOTES = frozenset({"task_id", "hardness", "db_tables"})
+"""Fields of InterCode's files that are passed over, unless the task's model has them."""
+
+
+def read_tasks(path: Path | str, model: type[TaskT]) -> list[TaskT]:
+    """The file's tasks. An id is any text, by default the index: escape it in a file name."""
+    ignored = INTERCODE_NOTES - model.model_fields.keys()
+    tasks: list[TaskT] = []
+    places: dict[str, str] = {}
+    for index, (place, record) in enumerate(read_records(path)):
+        where = f"{path}, {place}"
+        fields = {key: value for key, value in record.items() if key not in ignored}
+        task = validate(model, fields | {"id": _id(record.get("id"), index, where)}, where)
+        for name in ("id", "query", "gold"):
+            if not getattr(task, name).strip():
+                raise InputError(f"{where}: `{name}` is empty")
+        if task.id in places:
+            raise InputError(f"{where}: the id {task.id!r} is already used at {places[task.id]}")
+        places[task.id] = place
+        tasks.append(task)
+    if not tasks:
+        raise InputError(f"{path}: the file holds no tasks")
+    return tasks
+
+
+def _id(given: object, index: int, where: str) -> object:
+    if isinstance(given, float):  # 1.10 would silently become "1.1"
+        raise InputError(f"{where}: `id`: put {given} in quotes, to keep it as it is written")
+    if given is None:
+        return str(index)
+    return str(given) if type(given) is int else given
