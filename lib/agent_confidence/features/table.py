@@ -1,0 +1,51 @@
+"""The features of many episodes, as tables."""
+
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from agent_confidence.episode import Episode, States
+from agent_confidence.errors import InputError
+from agent_confidence.features.method import Features, Method
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+def feature_tables(
+    methods: Iterable[Method], pairs: Iterable[tuple[Episode, States]]
+) -> dict[str, "pd.DataFrame"]:
+    """A table for each method's name: a row an episode, a column a feature.
+
+    `pairs` is read once, and no episode or state is kept.
+    """
+    import pandas as pd  # Not at the top: listing the methods should not wait for it.
+
+    rows: dict[Method, list[Features]] = {method: [] for method in methods}
+    ids: list[str] = []
+    for episode, states in pairs:
+        ids.append(episode.id)
+        for method, earlier in rows.items():
+            features = method.extract(episode, states)
+            names = earlier[0].names if earlier else features.names
+            if features.names != names:
+                raise InputError(
+                    f"episode {episode.id} has other {method.name} features than episode {ids[0]} "
+                    f"({len(features.names)} against {len(names)}): all need the same names"
+                )
+            earlier.append(Features(names, features.values))
+    return {
+        method.name: pd.DataFrame(
+            np.stack([row.values for row in features]) if features else None,
+            index=pd.Index(ids, name="episode"),
+            columns=list(features[0].names) if features else [],
+            copy=False,
+        )
+        for method, features in rows.items()
+    }
+
+
+def feature_table(method: Method, pairs: Iterable[tuple[Episode, States]]) -> "pd.DataFrame":
+    """One method's table: a row an episode, a column a feature."""
+    return feature_tables([method], pairs)[method.name]
