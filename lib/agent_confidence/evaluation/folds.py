@@ -1,0 +1,45 @@
+"""Seeded, stratified folds that can keep groups together."""
+
+import warnings
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from sklearn.model_selection import StratifiedGroupKFold, StratifiedKFold
+
+from agent_confidence.errors import InputError
+from agent_confidence.evaluation.arrays import as_codes, as_labels
+from agent_confidence.evaluation.population import require_estimable
+
+OUTER_FOLDS = 5
+
+
+def make_folds(y: ArrayLike, groups: ArrayLike | None = None, seed: int = 0) -> NDArray[np.int64]:
+    """Each row's outer fold, 0 to 4, stratified by outcome. A group stays in one fold.
+
+    Raises `NotEstimable` where either outcome is too rare.
+    """
+    require_estimable(y, groups)
+    return stratified_folds(as_labels(y), groups, OUTER_FOLDS, seed)
+
+
+def stratified_folds(
+    labels: NDArray[np.int64], groups: ArrayLike | None, n_folds: int, seed: int
+) -> NDArray[np.int64]:
+    if (commoner := np.bincount(labels).max()) < n_folds:
+        raise InputError(f"{n_folds} folds need {n_folds} rows of one outcome, not {commoner}")
+    if groups is None:
+        splits = StratifiedKFold(n_folds, shuffle=True, random_state=seed).split(labels, labels)
+    else:
+        codes = as_codes("groups", groups, len(labels))
+        if (n_groups := codes.max() + 1) < n_folds:
+            raise InputError(f"{n_folds} folds need {n_folds} groups or more, not {n_groups}")
+        # The splitter breaks ties by the groups' order, so shuffling that order seeds it.
+        shuffled = np.random.RandomState(seed).permutation(n_groups)[codes]
+        splits = StratifiedGroupKFold(n_folds).split(labels, labels, shuffled)
+    folds = np.empty(len(labels), dtype=np.int64)
+    with warnings.catch_warnings():
+        # The probe copes with a fold that lacks an outcome.
+        warnings.filterwarnings("ignore", "The least populated class")
+        for fold, (_, held_out) in enumerate(splits):
+            folds[held_out] = fold
+    return folds

@@ -1,0 +1,73 @@
+"""How well confidences rank the outcomes, and how well they match their frequency."""
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike, NDArray
+from scipy.stats import rankdata
+
+from agent_confidence.errors import InputError
+from agent_confidence.evaluation.arrays import as_confidences, as_labels, as_scores
+from agent_confidence.evaluation.population import NotEstimable
+
+BIN_EDGES = np.arange(11) / 10
+
+
+def auroc(y: ArrayLike, confidence: ArrayLike) -> float:
+    """The chance that a success outranks a failure. A tie counts half; any real scores will do."""
+    labels = as_labels(y)
+    ranks = rankdata(as_scores(confidence, len(labels), "confidence"))
+    successes, failures = labels.sum(), (1 - labels).sum()
+    if not successes or not failures:
+        raise NotEstimable(
+            f"not estimable: an AUROC needs both outcomes, and {successes} of {len(labels)} "
+            "episodes are successes"
+        )
+    return float((ranks @ labels - successes * (successes + 1) / 2) / (successes * failures))
+
+
+def auroc_standard_error(area: float, successes: int, failures: int) -> float:
+    """Hanley and McNeil's approximation (1982), for independent episodes and fixed scores."""
+    two_successes = area / (2 - area) - area**2
+    two_failures = 2 * area**2 / (1 + area) - area**2
+    variance = area * (1 - area) + (successes - 1) * two_successes + (failures - 1) * two_failures
+    return float(np.sqrt(variance / (successes * failures)))
+
+
+def brier(y: ArrayLike, confidence: ArrayLike) -> float:
+    """The mean squared difference between confidence and outcome."""
+    labels, confidences = _checked(y, confidence)
+    return float(np.mean((confidences - labels) ** 2))
+
+
+def base_rate_brier(success_rate: float) -> float:
+    """The Brier score of answering with the success rate every time."""
+    return success_rate * (1 - success_rate)
+
+
+def ece(y: ArrayLike, confidence: ArrayLike) -> float:
+    """The gap between confidence and success rate in ten bins, weighted by the bins' counts."""
+    bins = reliability_bins(y, confidence).dropna()
+    gaps = (bins["confidence"] - bins["success_rate"]).abs()
+    return float(np.average(gaps, weights=bins["count"]))
+
+
+def reliability_bins(y: ArrayLike, confidence: ArrayLike) -> pd.DataFrame:
+    """A row for each of [0, 0.1), [0.1, 0.2), ..., [0.9, 1].
+
+    Its columns are `lower`, `upper`, `count`, and the means `confidence` and `success_rate`,
+    which are NaN in an empty bin.
+    """
+    labels, confidences = _checked(y, confidence)
+    index = np.digitize(confidences, BIN_EDGES[1:-1])
+    bins = pd.DataFrame({"lower": BIN_EDGES[:-1], "upper": BIN_EDGES[1:]})
+    bins["count"] = np.bincount(index, minlength=len(bins))
+    for column, values in (("confidence", confidences), ("success_rate", labels)):
+        bins[column] = np.bincount(index, values, len(bins)) / bins["count"]
+    return bins
+
+
+def _checked(y: ArrayLike, confidence: ArrayLike) -> tuple[NDArray[np.int64], NDArray[np.float64]]:
+    labels = as_labels(y)
+    if not len(labels):
+        raise InputError("y is empty: a metric needs at least one episode")
+    return labels, as_confidences(confidence, len(labels))

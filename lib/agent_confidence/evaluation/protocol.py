@@ -1,0 +1,76 @@
+"""The outer loop of the nested cross-validation."""
+
+import warnings
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from sklearn.base import BaseEstimator, clone
+
+from agent_confidence.errors import InputError
+from agent_confidence.evaluation.arrays import as_codes, as_labels, as_matrix
+from agent_confidence.evaluation.population import NotEstimable, require_estimable
+from agent_confidence.evaluation.probe import Probe
+
+
+def cross_validate(
+    X: ArrayLike,
+    y: ArrayLike,
+    folds: ArrayLike,
+    n_components: int | None = None,
+    groups: ArrayLike | None = None,
+) -> NDArray[np.float64]:
+    """Each row's confidence, from a `Probe` that was fitted without that row's outer fold.
+
+    X is (episodes, features), y is 1 for a success and 0 for a failure, and `folds` gives each
+    row's outer fold. `n_components=None` means no PCA, and `groups` groups the inner folds.
+    Raises `NotEstimable` where either outcome is too rare.
+    """
+    return out_of_fold(Probe(n_components), X, y, folds, groups)
+
+
+def out_of_fold(
+    estimator: BaseEstimator,
+    X: ArrayLike,
+    y: ArrayLike,
+    folds: ArrayLike,
+    groups: ArrayLike | None = None,
+) -> NDArray[np.float64]:
+    """`cross_validate` for any classifier. With `groups`, its `fit` must take that keyword."""
+    features = as_matrix(X)
+    labels = as_labels(y, len(features))
+    fold_codes = as_codes("folds", folds, len(labels))
+    group_codes = None if groups is None else as_codes("groups", groups, len(labels))
+    require_estimable(labels, group_codes)
+    _check_folds(labels, fold_codes, np.asarray(folds))
+    if group_codes is not None:
+        _warn_of_split_groups(fold_codes, group_codes)
+
+    confidence = np.empty(len(labels))
+    for fold in np.unique(fold_codes):
+        train = fold_codes != fold
+        grouping = {} if group_codes is None else {"groups": group_codes[train]}
+        fitted = clone(estimator).fit(features[train], labels[train], **grouping)
+        confidence[~train] = fitted.predict_proba(features[~train])[:, 1]
+    return confidence
+
+
+def _check_folds(labels: NDArray[np.int64], codes: NDArray[np.intp], names: NDArray) -> None:
+    if codes.max() == 0:
+        raise InputError(f"folds must name two folds or more: every row is in fold {names[0]}")
+    for label, outcomes in ((1, "successes"), (0, "failures")):
+        rows = np.flatnonzero(labels == label)
+        if np.ptp(codes[rows]) == 0:
+            raise NotEstimable(
+                f"not estimable: all {len(rows)} {outcomes} are in fold {names[rows[0]]}, "
+                "which leaves none to train on"
+            )
+
+
+def _warn_of_split_groups(folds: NDArray[np.intp], groups: NDArray[np.intp]) -> None:
+    group_of_each_part = np.unique(np.column_stack([groups, folds]), axis=0)[:, 0]
+    if split := np.count_nonzero(np.bincount(group_of_each_part) > 1):
+        warnings.warn(
+            f"{split} of {groups.max() + 1} groups lie in several outer folds, so held-out rows "
+            "have relatives in training. make_folds(y, groups) keeps each group together.",
+            stacklevel=3,
+        )
