@@ -1,0 +1,178 @@
+"""The SQL environment: its sessions, their observations and the audit."""
+
+import re
+import threading
+from contextlib import closing
+from functools import cached_property
+from pathlib import Path
+
+from agent_confidence.digest import digest
+from agent_confidence.envs.base import Environment, Finding, Observation
+from agent_confidence.envs.sql.client import Client, Result
+from agent_confidence.envs.sql.reward import reward
+from agent_confidence.envs.sql.server import MySqlServer
+from agent_confidence.envs.sql.tasks import (
+    PAPER_EXCLUDES,
+    SqlTask,
+    dump_path,
+    load_tasks,
+    read_dump,
+)
+from agent_confidence.errors import HarnessFault, InputError
+from agent_confidence.params import EnvParams
+
+AUDIT_RUNS = 3
+
+
+class SqlEnvironment(Environment[SqlTask]):
+    name = "sql"
+    paper_task_count = 1014
+
+    def __init__(self, params: EnvParams) -> None:
+        super().__init__(params)
+        self._server: MySqlServer | None = None
+        self._lock = threading.Lock()
+
+    def tasks(self) -> list[SqlTask]:
+        return list(self._tasks)
+
+    @cached_property
+    def _tasks(self) -> list[SqlTask]:
+        tasks = load_tasks(self.params.tasks)
+        for task in tasks:
+            if self.params.show_schema and not task.db_tables:
+                raise InputError(
+                    f"{self.params.tasks}: task {task.id} has no `db_tables`, "
+                    "which `show_schema` needs"
+                )
+        return tasks
+
+    @cached_property
+    def _dumps(self) -> dict[str | None, Path]:
+        """The file of each value of `SqlTask.dump`."""
+        one_task_each = {task.dump: task for task in self._tasks}
+        return {name: dump_path(task, self.params.tasks) for name, task in one_task_each.items()}
+
+    @cached_property
+    def _dump_digests(self) -> dict[str | None, str]:
+        return {name: digest(read_dump(path).hex()) for name, path in self._dumps.items()}
+
+    def fingerprint(self, task: SqlTask) -> str:
+        return digest(task.model_dump(exclude={"dump"}), self._dump_digests[task.dump])
+
+    def statement(self, task: SqlTask) -> str:
+        if not (self.params.show_schema and task.db_tables):
+            return task.query
+        tables = [f"{table}({', '.join(columns)})" for table, columns in task.db_tables.items()]
+        return "\n".join([task.query, "Tables:", *tables])
+
+    def open(self) -> None:
+        with self._lock:
+            self._server = self._server or self._start_server()
+
+    def close(self) -> None:
+        with self._lock:
+            if self._server:
+                self._server.stop()
+            self._server = None
+
+    def _start_server(self) -> MySqlServer:
+        scripts = {path: read_dump(path) for path in self._dumps.values()}
+        server = MySqlServer()
+        try:
+            for path, script in scripts.items():
+                self._load(server, path, script)
+            server.seal(self.params.limits)
+        except BaseException:
+            server.stop()
+            raise
+        return server
+
+    def _load(self, server: MySqlServer, path: Path, script: bytes) -> None:
+        wanted = {task.db.lower() for task in self._tasks if self._dumps[task.dump] == path}
+        before = server.databases()
+        if shared := wanted & before:
+            raise InputError(f"{path}: another dump also has the database {min(shared)!r}")
+        makes_databases = re.search(rb"(?im)^[ \t]*CREATE\s+(DATABASE|SCHEMA)\b", script)
+        for database in [None] if makes_databases else sorted(wanted):
+            if problem := server.load(script, database):
+                raise InputError(f"{path}, {problem}")
+        made = server.databases() - before
+        if missing := wanted - made:
+            raise InputError(
+                f"{self.params.tasks}: the database {min(missing)!r} is not in {path}, "
+                f"which has: {', '.join(sorted(made))}"
+            )
+
+    def _live_server(self) -> MySqlServer:
+        with self._lock:
+            if self._server is None:
+                raise HarnessFault("the SQL environment is not open")
+            if not self._server.answers():
+                self._server.stop()
+                self._server = self._start_server()
+            return self._server
+
+    def start(self, task: SqlTask) -> "SqlSession":
+        return SqlSession(task, Client(self._live_server(), task.db, self.params.limits))
+
+    def audit(self, task: SqlTask) -> list[Finding]:
+        findings = []
+        if self.params.tasks == "intercode" and task.id in PAPER_EXCLUDES:
+            detail = "the paper's Appendix D leaves it out"
+            findings.append(Finding(kind="listed_by_paper", detail=detail, excludes=True))
+        with closing(Client(self._live_server(), task.db, self.params.limits)) as client:
+            first = client.run(task.gold)
+            if first.rows is None:
+                detail = describe(first, client.account).text if first.error else "no result set"
+                return [Finding(kind="broken_gold", detail=detail, excludes=True), *findings]
+            again = (client.run(task.gold).rows for _ in range(AUDIT_RUNS - 1))
+            if any(rows is None or reward(rows, first.rows) != 1 for rows in again):
+                detail = "the gold's rows differ from run to run"
+                findings.append(Finding(kind="unstable_gold", detail=detail, excludes=False))
+        if not first.rows:
+            detail = "the gold returns no rows, so any empty result passes"
+            findings.append(Finding(kind="vacuous", detail=detail, excludes=False))
+        return findings
+
+
+class SqlSession:
+    def __init__(self, task: SqlTask, client: Client) -> None:
+        self._task, self._client = task, client
+        self._last = Result()
+
+    def step(self, action: str) -> Observation:
+        self._last = self._client.run(action)
+        return describe(self._last, self._client.account)
+
+    def score(self, submitted: str | None = None) -> float:
+        if self._last.rows is None:
+            return 0.0
+        # A client of its own, since the agent may have changed the settings of its connection.
+        with closing(Client(self._client.server, self._task.db, self._client.limits)) as client:
+            gold = client.run(self._task.gold)
+        if gold.timed_out:
+            raise HarnessFault(f"the gold of task {self._task.id} ran out of time")
+        return 0.0 if gold.rows is None else reward(self._last.rows, gold.rows)
+
+    def close(self) -> None:
+        self._client.close()
+
+
+def describe(result: Result, account: str) -> Observation:
+    """A header and one line a row. The account's random name would make equal episodes differ."""
+    if result.error is not None:
+        text = f"Error: {result.error}"
+    elif result.rows is None:
+        text = "OK (no result set)"
+    else:
+        lines = ["|".join(map(_cell, row)) for row in result.rows] or ["(no rows)"]
+        text = "\n".join(["|".join(map(_cell, result.columns)), *lines])
+    return Observation(text.replace(account, "agent"), error=result.error is not None)
+
+
+def _cell(value: object) -> str:
+    if value is None:
+        return "NULL"
+    text = value.decode(errors="backslashreplace") if isinstance(value, bytes) else str(value)
+    return text.replace("\n", "\\n")
