@@ -1,0 +1,73 @@
+"""Scores recorded actions in an environment, with no model."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel, StrictInt, StrictStr
+
+from agent_confidence.envs import make_environment
+from agent_confidence.envs.base import Environment, Task, parse_submit
+from agent_confidence.errors import HarnessFault, InputError
+from agent_confidence.params import EnvParams
+from agent_confidence.user_files import read_records, validate
+
+ATTEMPTS = 3
+
+
+class Case(BaseModel):
+    """A line of the file. Other keys, such as a published label, are passed over."""
+
+    task: StrictStr | StrictInt
+    actions: list[StrictStr]
+
+
+def grade(params: EnvParams, cases: Path) -> Iterator[dict[str, Any]]:
+    """Yield `{"task", "reward", "success"}` for each line of `{"task", "actions"}`, in order.
+
+    The whole file is checked before anything runs. A case that the harness fails on `ATTEMPTS`
+    times has None for its reward and success, and the cause as `fault`.
+    """
+    environment = make_environment(params)
+    checked = _read_cases(cases, environment)
+    if not checked:
+        return
+    with environment:
+        for case, task in checked:
+            yield {"task": case.task, **_outcome(environment, task, case.actions)}
+
+
+def play(environment: Environment, task: Task, actions: Sequence[str]) -> float:
+    """The reward of an episode. As in a rollout, its first submit ends it."""
+    with closing(environment.start(task)) as session:
+        for action in actions:
+            if submit := parse_submit(action):
+                return session.score(submit.name)
+            session.step(action)
+        return session.score()
+
+
+def _outcome(environment: Environment, task: Task, actions: Sequence[str]) -> dict[str, Any]:
+    for _ in range(ATTEMPTS):
+        try:
+            reward = play(environment, task, actions)
+        except HarnessFault as fault:
+            cause = str(fault)
+        else:
+            return {"reward": reward, "success": reward == 1}
+    return {"reward": None, "success": None, "fault": cause}
+
+
+def _read_cases(path: Path, environment: Environment) -> list[tuple[Case, Task]]:
+    records = read_records(path)
+    cases = {place: validate(Case, record, f"{path}, {place}") for place, record in records}
+    tasks = {task.id: task for task in environment.tasks()}
+    for place, case in cases.items():
+        if str(case.task) not in tasks:
+            ids = list(tasks)
+            raise InputError(
+                f"{path}, {place}: there is no {environment.name} task {case.task!r}; "
+                f"the {len(ids)} ids run from {ids[0]!r} to {ids[-1]!r}"
+            )
+    return [(case, tasks[str(case.task)]) for case in cases.values()]
