@@ -1,0 +1,28 @@
+"""Where model-written code runs. `base` has the interface, and docs/sandbox.md the guarantees."""
+
+from pkgutil import resolve_name
+
+from agent_confidence.envs.sandbox.base import Box, Result, Sandbox
+from agent_confidence.envs.sandbox.tree import Entry
+from agent_confidence.errors import HarnessFault, InputError, SetupError
+from agent_confidence.params import Limits
+
+__all__ = ["SANDBOXES", "Box", "Entry", "Result", "Sandbox", "open_sandbox"]
+
+SANDBOXES = {
+    "bubblewrap": "agent_confidence.envs.sandbox.bubblewrap:Bubblewrap",
+    "docker": "agent_confidence.envs.sandbox.docker:Docker",
+}
+
+
+def open_sandbox(name: str, limits: Limits) -> Sandbox:
+    """A sandbox that has been seen to work, or a `SetupError` that says how to mend it."""
+    if name not in SANDBOXES:
+        raise InputError(f"unknown sandbox {name!r}: choose {' or '.join(SANDBOXES)}")
+    sandbox: Sandbox = resolve_name(SANDBOXES[name])(limits)
+    try:
+        sandbox.box().close()
+    except HarnessFault as fault:
+        sandbox.close()
+        raise SetupError(f"{name} can't start a box ({fault}). {sandbox.advice()}") from fault
+    return sandbox

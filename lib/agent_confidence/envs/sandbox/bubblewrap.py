@@ -1,0 +1,174 @@
+"""Boxes made of Linux namespaces: a private folder as `/`, with the host's `/usr` read-only."""
+
+import os
+import socket
+import stat
+import subprocess
+import sys
+import tempfile
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+from agent_confidence.envs.programs import find_program
+from agent_confidence.envs.sandbox import host_python
+from agent_confidence.envs.sandbox.base import (
+    ANSWER_SECONDS,
+    CAPABILITIES,
+    HOSTNAME,
+    SUPERVISOR,
+    Sandbox,
+)
+from agent_confidence.errors import SetupError
+from agent_confidence.params import Limits
+
+NOBODY = 65534
+SYSTEM_FOLDERS = ("/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32")
+EMPTY_FOLDERS = ("etc", "home", "media", "mnt", "opt", "root", "run", "srv", "tmp", "var/log")
+ETC = {
+    "passwd": "root:x:0:0:root:/root:/bin/bash\n"
+    f"nobody:x:{NOBODY}:{NOBODY}:nobody:/nonexistent:/usr/sbin/nologin\n",
+    "group": f"root:x:0:\nnogroup:x:{NOBODY}:\n",
+    "hostname": f"{HOSTNAME}\n",
+    "hosts": f"127.0.0.1\tlocalhost\n127.0.1.1\t{HOSTNAME}\n",
+    "networks": "link-local 169.254.0.0\n",
+}
+APPARMOR_SWITCH = Path("/proc/sys/kernel/apparmor_restrict_unprivileged_userns")
+
+# The box ends when its input closes, as it does however we end. This shell outlives both and
+# removes the folder. Neither rm nor chmod -R follows a link or minds how deep the tree is.
+KEEPER = """
+folder=$1; shift
+"$@"
+exec >/dev/null 2>&1
+rm -rf "$folder" || { chmod -R u+rwx "$folder"; rm -rf "$folder"; }
+"""
+
+
+class Bubblewrap(Sandbox):
+    def __init__(self, limits: Limits) -> None:
+        super().__init__(limits)
+        if sys.platform != "linux":
+            raise SetupError("bubblewrap needs Linux: use `sandbox: docker` on this system.")
+        if not (bwrap := find_program("bwrap")):
+            raise SetupError(
+                "bubblewrap is not installed. Install it with `conda install -c conda-forge "
+                "bubblewrap` or `apt install bubblewrap`, or use `sandbox: docker`."
+            )
+        self.bwrap = bwrap.resolve()
+        self.variables |= host_python.python_variables()
+        self.options = self._options()
+
+    def launch(self) -> "_Link":
+        folder = Path(tempfile.mkdtemp(prefix="agent-confidence-box-")).resolve()
+        root = folder / "root"
+        _furnish(root)
+        command = [str(self.bwrap), "--bind", str(root), "/", *self.options, *SUPERVISOR]
+        if os.geteuid() == 0:
+            for path in (folder, *folder.rglob("*")):
+                os.chown(path, NOBODY, NOBODY)
+            command = [*self._as_nobody(folder), *command]
+        return _Link(["/bin/sh", "-c", KEEPER, "sh", str(folder), *command], self.variables["PATH"])
+
+    def advice(self) -> str:
+        if APPARMOR_SWITCH.exists() and APPARMOR_SWITCH.read_text().strip() == "1":
+            return (
+                "This system restricts user namespaces, as Ubuntu does from 24.04. Run `sudo "
+                "sysctl kernel.apparmor_restrict_unprivileged_userns=0`, or give "
+                f"{self.bwrap} an AppArmor profile that allows `userns`, or use `sandbox: docker`."
+            )
+        return (
+            "It needs bubblewrap 0.8 or later and unprivileged user namespaces: `sysctl "
+            "user.max_user_namespaces` must be above 0, and a container around it must allow "
+            "them. Otherwise use `sandbox: docker`."
+        )
+
+    def close(self) -> None:
+        """Nothing is shared between the boxes."""
+
+    def _options(self) -> list[str]:
+        options = [
+            "--unshare-all", "--unshare-user", "--disable-userns", "--uid", "0", "--gid", "0",
+            "--as-pid-1", "--die-with-parent", "--new-session", "--hostname", HOSTNAME,
+            "--clearenv", "--chdir", "/", "--cap-drop", "ALL", "--ro-bind", "/usr", "/usr",
+            "--ro-bind-try", "/etc/alternatives", "/etc/alternatives", "--proc", "/proc",
+            "--dev", "/dev", "--size", str(self.limits.file_mb * 2**20), "--tmpfs", "/dev/shm",
+            "--remount-ro", "/dev", *host_python.python_options(),
+        ]  # fmt: skip
+        if Path("/usr/src").is_dir():  # Like /usr/local, a place for people's own files.
+            options += ["--tmpfs", "/usr/src", "--remount-ro", "/usr/src"]
+        for folder in map(Path, SYSTEM_FOLDERS):
+            if folder.is_symlink():
+                options += ["--symlink", str(folder.readlink()), str(folder)]
+            elif folder.is_dir():
+                options += ["--ro-bind", str(folder), str(folder)]
+        for capability in CAPABILITIES:
+            options += ["--cap-add", capability]
+        for name, value in self.variables.items():
+            options += ["--setenv", name, value]
+        return options
+
+    def _as_nobody(self, folder: Path) -> list[str]:
+        """Linux applies no process limit to root, so root hands the box to `nobody`."""
+        drop = ["setpriv", f"--reuid={NOBODY}", f"--regid={NOBODY}", "--clear-groups"]
+        needed = [self.bwrap, self.bwrap.parents[1] / "lib", folder]
+        needed += host_python.python_mounts().values()
+        barriers = {path: closed for path in needed if (closed := _closed_parent(path))}
+        if not barriers:
+            return drop
+        # Some of it lies in a private folder such as /root: show `nobody` those paths alone.
+        view = [str(self.bwrap), "--dev-bind", "/", "/"]
+        for closed in set(barriers.values()):
+            view += ["--tmpfs", str(closed)]
+        for path in sorted(barriers):
+            view += ["--dir", str(path.parent), "--bind-try", str(path), str(path)]
+        return [*view, "--cap-add", "ALL", *drop]
+
+
+def _closed_parent(path: Path) -> Path | None:
+    return next((p for p in reversed(path.parents) if not p.stat().st_mode & stat.S_IXOTH), None)
+
+
+def _furnish(root: Path) -> None:
+    for name in EMPTY_FOLDERS:
+        (root / name).mkdir(parents=True)
+    for name, text in ETC.items():
+        (root / "etc" / name).write_text(text)
+    for path in (root, *root.rglob("*")):  # Whatever the user's umask.
+        path.chmod(0o755 if path.is_dir() else 0o644)
+    (root / "tmp").chmod(0o1777)
+
+
+class _Link:
+    def __init__(self, command: list[str], path: str) -> None:
+        self.socket, theirs = socket.socketpair()
+        with theirs:
+            self.keeper = subprocess.Popen(
+                command,
+                stdin=theirs.fileno(),
+                stdout=theirs.fileno(),
+                stderr=theirs.fileno(),
+                cwd="/",
+                env={"PATH": path},
+                start_new_session=True,
+            )
+
+    def send(self, data: bytes) -> None:
+        self.socket.settimeout(ANSWER_SECONDS)
+        with suppress(ConnectionError):  # `receive` then gets the reason.
+            self.socket.sendall(data)
+
+    def receive(self, seconds: float) -> bytes:
+        self.socket.settimeout(seconds)
+        return self.socket.recv(2**20)
+
+    def close(self) -> None:
+        with self.socket, suppress(OSError):
+            self.socket.shutdown(socket.SHUT_RDWR)
+        try:
+            self.keeper.wait(ANSWER_SECONDS)
+        except subprocess.TimeoutExpired:
+            for process in psutil.Process(self.keeper.pid).children(recursive=True):
+                with suppress(psutil.NoSuchProcess):
+                    process.kill()

@@ -1,0 +1,104 @@
+"""Builds, measures and hashes the box's files."""
+# ruff: noqa: PTH
+
+import binascii
+import errno
+import hashlib
+import os
+import stat
+from collections.abc import Iterator
+
+BLOCK = 4096
+"""The least that any entry counts for, which bounds their number."""
+LONG_PATH = 512
+
+
+def build(tree: list[dict]) -> None:
+    for entry in tree:
+        path = entry["path"]
+        os.makedirs(path if entry["kind"] == "dir" else os.path.dirname(path), exist_ok=True)
+        if entry["kind"] == "symlink":
+            os.symlink(entry["content"], path)
+            continue
+        if entry["kind"] == "file":
+            with open(path, "wb") as file:
+                file.write(binascii.a2b_base64(entry["content"]))
+        os.chmod(path, entry["mode"])
+    for entry in tree:  # Last, since a new child renews its folder's time.
+        if entry["mtime"] is not None:
+            os.utime(entry["path"], (entry["mtime"],) * 2, follow_symlinks=False)
+
+
+def mount_points() -> set[str]:
+    with open("/proc/self/mountinfo", errors="replace") as mounts:
+        return {line.split()[4] for line in mounts}
+
+
+def walk(skip: set[str]) -> Iterator[tuple[str, os.stat_result | None]]:
+    """Every path, following no link and changing no access time; None where it is too long."""
+    folders = [""]
+    while folders:
+        folder = folders.pop()
+        try:
+            handle = os.open(folder or "/", os.O_DIRECTORY | os.O_NOFOLLOW | os.O_NOATIME)
+        except OSError as error:
+            if error.errno == errno.ENAMETOOLONG:
+                yield folder + "/", None
+            continue
+        try:
+            for name in os.listdir(handle):
+                if (path := f"{folder}/{name}") in skip:
+                    continue
+                try:
+                    status = os.lstat(name, dir_fd=handle)
+                except OSError:  # A running process has just removed it.
+                    continue
+                if stat.S_ISDIR(status.st_mode):
+                    folders.append(path)
+                yield path, status
+        except FileNotFoundError:
+            pass
+        finally:
+            os.close(handle)
+
+
+def written(skip: set[str], since: float, enough: float = float("inf")) -> float:
+    """Bytes in the entries changed since then, holes included. Counting stops past `enough`."""
+    total = 0
+    for _, status in walk(skip):
+        if status is None:
+            return float("inf")
+        if status.st_ctime >= since:
+            total += max(status.st_size, status.st_blocks * 512, BLOCK)
+        if total > enough:
+            break
+    return total
+
+
+def snapshot(skip: set[str], budget: float) -> dict[str, str]:
+    """Reads at most `budget` bytes: a file past that is known by its size."""
+    found = {}
+    for path, status in walk(skip):
+        if status is None:
+            continue
+        content = ""
+        try:
+            if stat.S_ISLNK(status.st_mode):
+                content = _hash(os.fsencode(os.readlink(path)))
+            elif stat.S_ISREG(status.st_mode):
+                content = f"{status.st_size} bytes"
+                if status.st_size <= budget:
+                    budget -= status.st_size
+                    with open(os.open(path, os.O_RDONLY | os.O_NOATIME), "rb") as file:
+                        content = _hash(file.read())
+        except OSError as error:
+            if error.errno != errno.ENAMETOOLONG:
+                raise
+        if len(path) > LONG_PATH:
+            path = path[:LONG_PATH] + _hash(os.fsencode(path))
+        found[path] = f"{stat.filemode(status.st_mode)} {content}"
+    return found
+
+
+def _hash(data: bytes) -> str:
+    return hashlib.blake2b(data, digest_size=16).hexdigest()

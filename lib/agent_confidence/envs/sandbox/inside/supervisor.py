@@ -1,0 +1,169 @@
+"""Process 1 of a box. It answers the host's requests, a line of JSON each, until the host goes."""
+
+import json
+import os
+import select
+import signal
+import sys
+import time
+
+from agent_confidence.envs.sandbox.inside import files, processes
+
+POLL_SECONDS = 0.05
+LINGER_SECONDS = 2
+"""How long a command's background jobs may go on after it."""
+CHUNK = 2**16
+KILLED = 128 + signal.SIGKILL
+
+
+class Supervisor:
+    def start(self, limits: dict, tree: list[dict]) -> None:
+        processes.protect_supervisor()
+        os.umask(0o022)
+        files.build(tree)
+        self.limits = limits
+        self.mounts = files.mount_points()
+        self.born = time.time()
+        self.quota = self.allowance = limits["disk_mb"] * processes.MB
+        self.tree_bytes = sum(len(entry["content"]) for entry in tree)
+        self.pid = 0
+        self.status: int | None = KILLED
+        self.input: int | None = None
+        self.output: int | None = None
+        self.unsent, self.unread = bytearray(), bytearray()
+        self.wakeup, on_signal = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+        signal.set_wakeup_fd(on_signal, warn_on_full_buffer=False)
+        signal.signal(signal.SIGCHLD, lambda *_: None)
+
+    def spawn(self, command: list[str], variables: dict, interactive: bool) -> None:
+        self.kill()
+        self.unsent, self.unread = bytearray(), bytearray()
+        if interactive:
+            source, self.input = os.pipe()
+            os.set_blocking(self.input, False)
+        else:
+            source = os.open(os.devnull, os.O_RDONLY)
+        self.output, sink = os.pipe()
+        self.interactive, self.status = interactive, None
+        self.pid = processes.start(command, variables, self.limits, source, sink)
+        os.close(source)
+        os.close(sink)
+
+    def exchange(self, data: str, until: str, seconds: float, max_bytes: int) -> list:
+        marker = until.encode("latin-1")
+        self.unsent += data.encode("latin-1")
+        processes.signal_all(signal.SIGCONT)
+        stopped = self._watch(marker, seconds, max_bytes) if self.status is None else None
+        processes.signal_all(signal.SIGSTOP)
+        used = files.written(self.mounts, self.born)
+        if used > self.allowance:
+            stopped = stopped or "disk"
+        if used < float("inf"):  # On a full disk, an action may still look and delete.
+            self.allowance = max(self.quota, used)
+        if stopped or self.status is not None:
+            self.kill()
+        end = self.unread.find(marker) if marker and self.status is None else -1
+        length = end + len(marker) if end >= 0 else len(self.unread)
+        if length > max_bytes:
+            stopped = stopped or "output"
+            self.kill()
+        output = self.unread[: min(length, max_bytes)].decode("latin-1")
+        del self.unread[:length]
+        return [output, self.status, stopped]
+
+    def kill(self) -> None:
+        processes.signal_all(signal.SIGKILL)
+        self._reap(0)
+        while self.output is not None:
+            self._read(self.output)
+        self._close_input()
+
+    def snapshot(self, skip: list[str]) -> dict[str, str]:
+        return files.snapshot(self.mounts | set(skip), 2 * self.quota + self.tree_bytes)
+
+    def _watch(self, marker: bytes, seconds: float, max_bytes: int) -> str | None:
+        """Move bytes until the marker or the end, or return the limit that was passed."""
+        usage, spent, ended, searched = processes.Usage(), 0.0, None, 0
+        next_poll = usage.time + POLL_SECONDS
+        while not (marker and self.unread.find(marker, searched) >= 0):
+            searched = max(0, len(self.unread) - len(marker))
+            if len(self.unread) > max_bytes:
+                return "output"
+            alive = self._reap(os.WNOHANG)
+            if self.status is not None:
+                ended = spent if ended is None else ended
+                if self.interactive or not alive or spent >= min(ended + LINGER_SECONDS, seconds):
+                    break
+            elif spent >= seconds:
+                return "time"
+            if time.monotonic() >= next_poll:
+                cpu_before = time.process_time()
+                earlier, usage = usage, processes.Usage()
+                spent += usage.seconds_since(earlier)
+                if passed := self._limit_passed(usage):
+                    return passed
+                effort = time.process_time() - cpu_before
+                next_poll = time.monotonic() + max(POLL_SECONDS, 4 * effort)
+            self._move_bytes(max(0, next_poll - time.monotonic()))
+        return None
+
+    def _limit_passed(self, usage: processes.Usage) -> str | None:
+        if usage.threads > self.limits["processes"]:
+            return "processes"
+        if usage.memory > 2 * self.limits["memory_mb"] * processes.MB:
+            return "memory"
+        room = self.allowance - usage.deleted_bytes
+        return "disk" if files.written(self.mounts, self.born, room) > room else None
+
+    def _move_bytes(self, seconds: float) -> None:
+        sources = [0, self.wakeup] + ([] if self.output is None else [self.output])
+        sinks = [self.input] if self.unsent and self.input is not None else []
+        readable, writable, _ = select.select(sources, sinks, [], seconds)
+        if 0 in readable:  # The host sends nothing while it waits, so it has gone.
+            os._exit(0)
+        if self.wakeup in readable:
+            os.read(self.wakeup, CHUNK)
+        if self.output in readable:
+            self._read(self.output)
+        for sink in writable:
+            try:
+                del self.unsent[: os.write(sink, self.unsent[:CHUNK])]
+            except BlockingIOError:
+                pass
+            except BrokenPipeError:
+                self._close_input()
+
+    def _read(self, output: int) -> None:
+        if chunk := os.read(output, CHUNK):
+            self.unread += chunk
+        else:
+            os.close(output)
+            self.output = None
+
+    def _close_input(self) -> None:
+        if self.input is not None:
+            os.close(self.input)
+            self.input = None
+
+    def _reap(self, options: int) -> bool:
+        """Collect the processes that have ended, and say whether any is left."""
+        try:
+            while (ended := os.waitpid(-1, options))[0]:
+                if ended[0] == self.pid:
+                    code = os.waitstatus_to_exitcode(ended[1])
+                    self.status = code if code >= 0 else 128 - code
+        except ChildProcessError:
+            return False
+        return True
+
+
+def serve() -> None:
+    if os.getpid() != 1:  # Anywhere else, signalling all processes would reach the user's own.
+        sys.exit("the supervisor must be the first process of a box")
+    supervisor = Supervisor()
+    for line in sys.stdin.buffer:
+        method, arguments = json.loads(line)
+        reply = json.dumps(getattr(supervisor, method)(**arguments))
+        sys.stdout.buffer.write(reply.encode() + b"\0")
+        sys.stdout.buffer.flush()
+    os._exit(0)
