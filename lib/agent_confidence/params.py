@@ -71,6 +71,13 @@ class Vllm(Parameters):
     startup_seconds: Positive = 1800
     """How long a started server may take to answer."""
 
+    @field_validator("url")
+    @classmethod
+    def _url_holds_no_secret(cls, url: HttpUrl | None) -> HttpUrl | None:
+        if url and (url.username or url.password or url.query):
+            raise ValueError("it would be recorded: put a key in the `api_key_variable` instead")
+        return url
+
 
 class Setting(EnvParams):
     """One model on one environment."""
@@ -106,7 +113,7 @@ class Setting(EnvParams):
     reply_start: str = ""
     """Words that each reply is started with. They are prompt, not generation."""
     end_on_repeat: bool = False
-    """Switch: an action that the episode has already run ends it."""
+    """Switch: the same action twice in a row ends the episode, and is not run again."""
     no_action_submits: bool = False
     """Switch: a finished reply without an action counts as a submit."""
     ask_self_report: bool = False

@@ -21,7 +21,7 @@ class Stop:
 
 @dataclass(frozen=True)
 class Request:
-    token_ids: Sequence[int]
+    token_ids: list[int]
     """The whole prompt. With `max_tokens` it fits the engine's `context_limit`."""
     max_tokens: int
     temperature: float = 0.0
@@ -35,8 +35,23 @@ class Request:
 class Trace:
     """States of consecutive positions, from the prompt's last token to the last token fed."""
 
+    layers: tuple[int, ...]
     residuals: NDArray[np.float32]  # (positions, layers, width)
     drift: NDArray[np.float32]  # (positions,)
+
+    def __len__(self) -> int:
+        return len(self.drift)
+
+    def __getitem__(self, rows: slice) -> "Trace":
+        return Trace(self.layers, self.residuals[rows], self.drift[rows])
+
+    @staticmethod
+    def join(traces: Sequence["Trace"]) -> "Trace":
+        return Trace(
+            traces[0].layers,
+            np.concatenate([trace.residuals for trace in traces]),
+            np.concatenate([trace.drift for trace in traces]),
+        )
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,32 @@
+"""Linear layers whose weights are laid out once for the CPU's matrix kernels.
+
+`nn.Linear` rearranges its weights on every call, which for the few dozen rows of a decoding step
+costs as much as the product itself.
+"""
+
+import torch
+from torch import Tensor, nn
+
+_TYPICAL_ROWS = 64
+
+
+class PackedLinear(nn.Module):
+    def __init__(self, linear: nn.Linear) -> None:
+        super().__init__()
+        self.packed = torch.ops.mkldnn._reorder_linear_weight(linear.weight.detach(), _TYPICAL_ROWS)
+        self.bias = linear.bias
+
+    def forward(self, rows: Tensor) -> Tensor:
+        return torch.ops.mkldnn._linear_pointwise(rows, self.packed, self.bias, "none", [], "")
+
+
+def pack_linear_layers(module: nn.Module) -> None:
+    """Replace the float32 linear layers on the CPU, in place, where torch has oneDNN."""
+    if not torch.backends.mkldnn.is_available():
+        return
+    for name in [name for name, _ in module.named_children()]:
+        child = module.get_submodule(name)
+        if type(child) is nn.Linear and child.weight.is_cpu and child.weight.dtype == torch.float32:
+            setattr(module, name, PackedLinear(child))
+        else:
+            pack_linear_layers(child)

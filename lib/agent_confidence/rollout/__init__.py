@@ -1,0 +1,1 @@
+"""The agent loop: prompts, the action syntax, one episode, and many at once."""

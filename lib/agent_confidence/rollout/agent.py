@@ -1,0 +1,152 @@
+"""The agent loop. The agent never sees a reward, and no episode stops because it is right."""
+
+import math
+from collections.abc import Callable
+from contextlib import closing
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import takewhile
+from typing import Any
+
+from agent_confidence.digest import derived_seed
+from agent_confidence.envs.base import Environment, Session, Task, parse_submit
+from agent_confidence.episode import Ending, Episode, States, Turn
+from agent_confidence.models.chat import Chat
+from agent_confidence.models.engine import Conversation, Engine, Request
+from agent_confidence.models.states import join_turns, turn_states
+from agent_confidence.params import Setting
+from agent_confidence.rollout.prompt import Prompt
+from agent_confidence.rollout.reply import read_reply, stop_after
+
+_SELF_REPORT_CANDIDATES = 20
+
+
+def shared_prefix(chat: Chat, prompt: Prompt) -> list[int]:
+    """The tokens that every task's prompt starts with."""
+    pairs = zip(*(chat.opening(prompt.messages(text)) for text in "ab"), strict=False)
+    common = [token for token, _ in takewhile(lambda pair: pair[0] == pair[1], pairs)]
+    return common[:-1]  # The last may merge with a task's first characters.
+
+
+@dataclass
+class Agent:
+    setting: Setting
+    prompt: Prompt
+    chat: Chat
+    engine: Engine
+    environment: Environment[Any]
+
+    @cached_property
+    def _prefix(self) -> list[int]:
+        return shared_prefix(self.chat, self.prompt)
+
+    @property
+    def _context_limit(self) -> int:
+        return min(self.setting.max_context, self.engine.context_limit)
+
+    def attempt(
+        self, task: Task, sample: int = 0, on_turn: Callable[[], None] = lambda: None
+    ) -> tuple[Episode, States | None]:
+        """One episode, and its states if the engine can see them. May raise `HarnessFault`."""
+        with (
+            closing(self.environment.start(task)) as session,
+            closing(self.engine.converse(self._prefix)) as conversation,
+        ):
+            blank = self.blank_episode(task, sample)
+            messages = self.prompt.messages(blank.statement)
+            pending = self.chat.opening(messages, self.setting.reply_start)
+            token_ids: list[int] = []
+            turns: list[Turn] = []
+            states: list[States] = []
+            ending: Ending | None = None
+            while ending is None:
+                if len(token_ids) + len(pending) + 2 > self._context_limit:
+                    ending = "context_overflow"
+                    break
+                token_ids += pending
+                seed = derived_seed(self.setting.seed, task.id, sample, len(turns))
+                turn = self._reply(conversation, token_ids, seed, states)
+                turn, ending = self._act(session, turn, turns)
+                turns.append(turn)
+                on_turn()
+                pending = self.chat.continuation(
+                    token_ids[-1], turn.observation or "", self.setting.reply_start
+                )
+            outcome: dict[str, Any] = {"token_ids": token_ids, "turns": turns, "ending": ending}
+            if turns:
+                if self.setting.ask_self_report:
+                    outcome["self_report"] = self._ask(conversation, token_ids, turns[-1])
+                conversation.close()  # Scoring can be slow, and needs no cache.
+                submit = parse_submit(turns[-1].action or "")
+                outcome["reward"] = session.score(submit.name if submit else None)
+        return blank.model_copy(update=outcome), join_turns(states) if states else None
+
+    def blank_episode(self, task: Task, sample: int) -> Episode:
+        """The record of an attempt that came to nothing."""
+        return Episode(
+            id=f"{task.id}#{sample}",
+            task=task.id,
+            group=task.group,
+            task_digest=self.environment.fingerprint(task),
+            sample=sample,
+            statement=self.environment.statement(task),
+            token_ids=[],
+            turns=[],
+            ending="harness_fault",
+            reward=None,
+        )
+
+    def _reply(
+        self, conversation: Conversation, token_ids: list[int], seed: int, states: list[States]
+    ) -> Turn:
+        """Generate a turn, adding its tokens to `token_ids` and its states to `states`."""
+        setting, start = self.setting, len(token_ids)
+        max_tokens = min(setting.max_new_tokens, self._context_limit - start)
+        stop = stop_after(setting.reply_start)
+        generation = conversation.generate(
+            Request(list(token_ids), max_tokens, setting.temperature, seed, stop)
+        )
+        token_ids += generation.token_ids
+        reply = read_reply(self.chat, generation, start, setting.reply_start)
+        if generation.trace is not None:
+            states.append(turn_states(generation.trace, reply.boundaries))
+        return Turn(
+            start=start,
+            logprobs=generation.logprobs,
+            top_ids=generation.top_ids,
+            top_logprobs=generation.top_logprobs,
+            boundaries=reply.boundaries,
+            finish=generation.finish,
+            reply=reply.text,
+            action=reply.action,
+        )
+
+    def _act(self, session: Session, turn: Turn, earlier: list[Turn]) -> tuple[Turn, Ending | None]:
+        """The turn with the environment's answer, and the ending that it brings, if any."""
+        setting, action, cut = self.setting, turn.action, turn.finish == "length"
+        if parse_submit(action) if action else (setting.no_action_submits and not cut):
+            return turn.model_copy(update={"submits": True}), "submit"
+        if action and setting.end_on_repeat and earlier and action == earlier[-1].action:
+            return turn, "repeat"
+        if action:
+            output = session.step(action)
+            text, error = self.prompt.show(output.text, setting.max_observation_chars), output.error
+        else:
+            text, error = self.prompt.too_long if cut else self.prompt.no_action, True
+        turn = turn.model_copy(update={"observation": text, "error": error})
+        if cut and len(turn.logprobs) < setting.max_new_tokens:
+            return turn, "context_overflow"
+        return turn, "turn_limit" if len(earlier) + 1 == setting.max_turns else None
+
+    def _ask(self, conversation: Conversation, token_ids: list[int], last: Turn) -> float | None:
+        """P(yes) / (P(yes) + P(no)) at the answer's first token. It is no part of the episode."""
+        question = "\n\n".join(filter(None, [last.observation, self.prompt.self_report]))
+        prompt = token_ids + self.chat.continuation(token_ids[-1], question)
+        if len(prompt) >= self._context_limit:
+            return None
+        answer = conversation.generate(Request(prompt, 1, top_k=_SELF_REPORT_CANDIDATES))
+        mass = {"yes": 0.0, "no": 0.0}
+        for token, logprob in zip(answer.top_ids[0], answer.top_logprobs[0], strict=True):
+            if (word := self.chat.decode([token]).strip().lower()) in mass:
+                mass[word] += math.exp(logprob)
+        return mass["yes"] / total if (total := sum(mass.values())) else None

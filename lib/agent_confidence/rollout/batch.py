@@ -1,0 +1,60 @@
+"""Many episodes at once, each on a thread: while one runs an action, the others decode."""
+
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from itertools import islice
+
+from agent_confidence.envs.base import Task
+from agent_confidence.episode import Episode, States
+from agent_confidence.errors import HarnessFault
+from agent_confidence.rollout.agent import Agent
+
+TRIES = 3
+"""How often an episode is started before a harness fault is recorded in its place."""
+FAULTS_IN_A_ROW = 5
+"""After this many such episodes with no good one between, the harness itself is taken as down."""
+
+Outcome = tuple[Episode, States | None]
+
+
+def roll_out(
+    agent: Agent, attempts: Iterable[tuple[Task, int]], on_turn: Callable[[], None] = lambda: None
+) -> Iterator[Outcome]:
+    """Yield an episode for each task and sample number, as each finishes.
+
+    If this is cut short, the episodes in flight are dropped and the agent's engine is closed.
+    """
+    waiting, stopping = iter(attempts), threading.Event()
+
+    def attempt(task: Task, sample: int) -> Outcome:
+        for _ in range(TRIES):
+            try:
+                return agent.attempt(task, sample, on_turn)
+            except HarnessFault as error:
+                fault = str(error)
+                if stopping.is_set():
+                    break
+        return agent.blank_episode(task, sample).model_copy(update={"fault": fault}), None
+
+    running: set[Future[Outcome]] = set()
+    faults = 0
+    with ThreadPoolExecutor(agent.setting.batch_size, "episode") as pool:
+        try:
+            while True:
+                room = agent.setting.batch_size - len(running)
+                running |= {pool.submit(attempt, *more) for more in islice(waiting, room)}
+                if not running:
+                    return
+                finished, running = wait(running, return_when=FIRST_COMPLETED)
+                # Errors last, so that the episodes that finished beside one are not lost.
+                for future in sorted(finished, key=lambda future: future.exception() is not None):
+                    episode, states = future.result()
+                    yield episode, states
+                    faults = faults + 1 if episode.fault else 0
+                if faults >= FAULTS_IN_A_ROW:
+                    raise HarnessFault(f"{faults} episodes in a row ended in: {episode.fault}")
+        finally:
+            if running:
+                stopping.set()
+                agent.engine.close()

@@ -1,0 +1,70 @@
+"""The words that the agent is given."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+from jinja2 import StrictUndefined, TemplateError
+from jinja2.sandbox import SandboxedEnvironment
+from pydantic import AfterValidator
+
+from agent_confidence.episode import Record
+from agent_confidence.params import Setting
+from agent_confidence.user_files import read_yaml, validate
+
+FROZEN_PROMPTS = Path(__file__).with_name("prompts")
+_JINJA = SandboxedEnvironment(undefined=StrictUndefined)
+
+
+def _fill(template: str, text: str) -> str:
+    return _JINJA.from_string(template).render(text=text)
+
+
+def _shows_its_text(template: str) -> str:
+    try:
+        differs = _fill(template, "a") != _fill(template, "b")
+    except TemplateError as error:
+        raise ValueError(f"not a usable template: {error}") from error
+    if not differs:
+        raise ValueError("it must contain {{ text }}")
+    return template
+
+
+Template = Annotated[str, AfterValidator(_shows_its_text)]
+
+
+class ExampleMessage(Record):
+    role: Literal["user", "assistant"]
+    content: str
+
+
+class Prompt(Record):
+    system: str
+    example: list[ExampleMessage] = []
+    """A short worked episode, shown before the task."""
+    task: Template = "Task: {{ text }}"
+    observation: Template = "Output:\n{{ text }}"
+    no_output: str = "No output and no error."
+    no_action: str = "Nothing was run: write one action in a fenced code block."
+    too_long: str = "Nothing was run: the reply was too long. Write a shorter one."
+    self_report: str = "Did you solve the task correctly? Answer Yes or No."
+
+    def messages(self, statement: str) -> list[dict[str, str]]:
+        return [
+            {"role": "system", "content": self.system},
+            *(message.model_dump() for message in self.example),
+            {"role": "user", "content": _fill(self.task, statement)},
+        ]
+
+    def show(self, output: str, max_chars: int) -> str:
+        """An action's output as the model reads it. A long one loses its middle."""
+        output = output.strip("\n").rstrip()
+        if len(output) > max_chars:
+            head, tail = max_chars - max_chars // 3, max_chars // 3
+            left_out = len(output) - max_chars
+            output = f"{output[:head]}\n[{left_out} characters left out]\n{output[-tail:]}"
+        return _fill(self.observation, output) if output else self.no_output
+
+
+def load_prompt(setting: Setting) -> Prompt:
+    path = setting.prompt or FROZEN_PROMPTS / f"{setting.env}.yaml"
+    return validate(Prompt, read_yaml(path), str(path))

@@ -1,0 +1,80 @@
+"""The action syntax, the same in every environment: reasoning, then one fenced block."""
+
+import re
+from bisect import bisect_left
+from dataclasses import dataclass
+
+from agent_confidence.episode import Boundaries
+from agent_confidence.models.chat import Chat
+from agent_confidence.models.engine import Generation, Stop
+
+FENCE = "```"
+
+_BLOCK = re.compile(r"```(?P<body>.*?)(?P<close>```|\Z)", re.DOTALL)
+_FIRST_WORD = re.compile(r"[ \t]*([\w+-]*)[ \t\r]*(?:\n|\Z)")
+_LANGUAGES = {"", "python", "python3", "py", "bash", "sh", "shell", "console", "sql", "mysql"}
+_LANGUAGES |= {"text", "plaintext"}
+
+
+@dataclass(frozen=True)
+class Reply:
+    text: str
+    action: str | None
+    boundaries: Boundaries
+
+
+def stop_after(reply_start: str) -> Stop:
+    return Stop(FENCE, lambda generated: (reply_start + generated).count(FENCE) >= 2)
+
+
+def read_reply(chat: Chat, generation: Generation, start: int, reply_start: str = "") -> Reply:
+    """Find the action and the boundaries of a reply whose first generated token is at `start`."""
+    token_ids = generation.token_ids
+    text = reply_start + chat.decode(token_ids)
+    last_fed = start + len(token_ids) - 2
+
+    def position(character: int) -> int | None:
+        """Of the generated token that completes a character; None if that was not generated."""
+        if character < len(reply_start):
+            return None
+        wanted = text[len(reply_start) : character + 1]
+        counts = range(1, len(token_ids))
+        index = bisect_left(
+            counts, True, key=lambda n: chat.decode(token_ids[:n]).startswith(wanted)
+        )
+        return start + index
+
+    block = _BLOCK.search(text)
+    first, end = _action_span(text, block)
+    reasoning_end = len(text[: block.start()].rstrip()) if block else 0
+    reasoning = position(reasoning_end - 1)
+    commitment = position(max(first, len(reply_start))) if first < end else None
+    cut = generation.finish == "length"
+    action_end = None if cut or first == end else position(end - 1)
+    action = last_fed if action_end is None else min(action_end, last_fed)
+    boundaries = Boundaries(
+        observation=start - 1,
+        reasoning=reasoning if reasoning is not None and reasoning <= action else None,
+        commitment=commitment if commitment is not None and commitment <= action else None,
+        action=action,
+    )
+    # The end of the turn closes an open block; the cap on tokens doesn't.
+    runnable = block is not None and first < end and not cut
+    return Reply(text, _dedented(text, first, end) if runnable else None, boundaries)
+
+
+def _action_span(text: str, block: re.Match[str] | None) -> tuple[int, int]:
+    """The block's content, or else the whole reply, without the space around it."""
+    first, end = block.span("body") if block else (0, len(text))
+    if block and (word := _FIRST_WORD.match(text, first, end)) and word[1].lower() in _LANGUAGES:
+        first = word.end()
+    content = text[first:end]
+    first += len(content) - len(content.lstrip())
+    return first, first + len(content.strip())
+
+
+def _dedented(text: str, first: int, end: int) -> str:
+    """Without the indentation of the first line, as a block inside a list has on every line."""
+    indent = text[text.rfind("\n", 0, first) + 1 : first]
+    action = text[first:end]
+    return action.replace("\n" + indent, "\n") if indent.isspace() else action
