@@ -146,7 +146,7 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 
 class _Loader(yaml.CSafeLoader):
-    """Reads plain values much as YAML 1.2 does: `1e-4` is a number; `1:11`, `007`, `no` are text."""
+    """Reads values much as YAML 1.2 does: `1e-4` is a number; `1:11`, `007`, `no` are text."""
 
     yaml_implicit_resolvers: dict[Any, Any] = {}
 

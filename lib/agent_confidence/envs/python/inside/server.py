@@ -1,0 +1,204 @@
+"""The REPL. A request is a line with a method's name and arguments. The answer is whatever the
+code printed, then NUL, "KIND TEXT" and the marker.
+
+The agent's code shares this process, so the host believes nothing that it can check itself.
+"""
+
+import _ast
+import _thread
+import builtins
+import io
+import os
+import signal
+import site
+import sys
+import time
+
+from agent_confidence.envs.python.inside import values
+
+FRAMES_SHOWN = 3
+LINE_CHARACTERS = 200
+TIMERS = {signal.SIGPROF: signal.ITIMER_PROF, signal.SIGALRM: signal.ITIMER_REAL}
+BUILTINS: dict = {}
+"""As they were before the agent's first action."""
+
+
+class Interrupt(BaseException):
+    """Ends an action at a limit, and keeps its variables."""
+
+
+class Output(io.RawIOBase):
+    """Standard output, which interrupts the action that fills its room."""
+
+    room = 0.0
+
+    def writable(self) -> bool:
+        return True
+
+    def fileno(self) -> int:
+        return 1
+
+    def write(self, data: bytes) -> int:  # type: ignore[override]
+        fitting = data[: int(max(0, min(len(data), Output.room)))]
+        Output.room -= len(data)
+        _write(1, fitting)
+        if Output.room < 0:
+            raise Interrupt("output")
+        return len(data)
+
+
+class Server:
+    def __init__(self, marker: bytes, patience: float) -> None:
+        self.marker, self.patience = marker, patience
+        self.requests, self.answers = os.fdopen(os.dup(0), "rb"), os.dup(1)
+        self.null = os.open(os.devnull, os.O_RDWR)
+        self.pid, self.is_copy = os.getpid(), False
+        self.sources: dict[str, list[str]] = {}
+        self.test_names: dict = {}
+        site.setquit()
+        site.sethelper()
+        BUILTINS.update(vars(builtins))
+        main = sys.modules["__main__"] = type(sys)("__main__")
+        self.names = vars(main)
+        self.names["__builtins__"] = builtins
+
+    def serve(self) -> None:
+        self._answer("ok")
+        for line in self.requests:
+            method, *arguments = eval(line, {})
+            self._answer(getattr(self, method)(*arguments))
+
+    def act(self, source: str, seconds: float, room: int) -> str:
+        """Run an action, and show the value of its final expression."""
+        name = f"<action {len(self.sources) + 1}>"
+        self.sources[name] = source.replace("\r\n", "\n").replace("\r", "\n").split("\n")
+        self._connect(self.answers, room)
+        try:
+            try:
+                self._set_timers(seconds, _out_of_time)
+                value = _run(source, name, self.names)
+                if value is not None:
+                    self.names["_"] = value
+                    print(repr(value))
+            finally:
+                self._set_timers(0, signal.SIG_IGN)
+        except Interrupt as limit:
+            return f"stopped {limit}"
+        except BaseException as error:
+            kind = "exit" if isinstance(error, SystemExit) else "error"
+            return f"{kind} {self._traceback(error)}"
+        return "stopped output" if Output.room < 0 else "ok"
+
+    def begin_tests(self, function: str, submitted: str | None, modules: list[str]) -> str:
+        """Go on in a copy of this process, so that a test that hangs or exits takes only that."""
+        try:  # A copy would lack the agent's threads.
+            copy = None if _thread._count() else os.fork()
+        except OSError:
+            copy = None
+        if copy:
+            code = os.waitstatus_to_exitcode(os.waitpid(copy, 0)[1])
+            return "late" if -code in TIMERS else "ended"
+        self.pid, self.is_copy = os.getpid(), copy == 0
+        # The tests have names of their own: a solution may call what the submitted name replaces,
+        # and may use a built-in's name for something else.
+        names = {name: value for name, value in self.names.items() if name not in BUILTINS}
+        names |= {name: __import__(name) for name in modules}
+        known = BUILTINS | self.names
+        if (chosen := submitted if submitted in known else function) in known:
+            names[function] = known[chosen]
+        self.test_names = names | {"__builtins__": dict(BUILTINS), "__checked__": values.checked}
+        return "ok"
+
+    def set_up(self, source: str, seconds: float) -> str:
+        answer = self.test(f"{source}\nNone", seconds)
+        for name, value in self.test_names.items():
+            if name not in BUILTINS:
+                self.names.setdefault(name, value)
+        return answer
+
+    def test(self, source: str, seconds: float) -> str:
+        """The fingerprint of the code's final expression, and the CPU time that it took."""
+        self._connect(self.null, float("inf"))
+        started = time.process_time()
+        self._set_timers(seconds, signal.SIG_DFL)  # Ends the process, even in the middle of C code.
+        try:
+            value = _run(source, "<test>", self.test_names)
+            return f"value {values.fingerprint(value)} {time.process_time() - started}"
+        except BaseException as error:
+            return f"error {_headline(error)}"
+        finally:
+            self._set_timers(0, signal.SIG_IGN)
+
+    def end_tests(self) -> str:
+        if self.is_copy:
+            os._exit(0)  # The original answers.
+        return "ended"
+
+    def _connect(self, output: int, room: float) -> None:
+        """Fresh standard streams, whatever earlier code did to them."""
+        for target, handle in enumerate((self.null, output, output)):
+            os.dup2(handle, target)
+        Output.room = room
+        sys.stdin = open(0, encoding="utf-8", closefd=False)  # noqa: SIM115
+        sys.stdout = sys.stderr = io.TextIOWrapper(
+            Output(),  # type: ignore[type-var]
+            encoding="utf-8",
+            errors="backslashreplace",
+            write_through=True,
+        )
+
+    def _set_timers(self, seconds: float, handler: object) -> None:
+        """Limit CPU time, which a busy machine doesn't use up, and the clock far more loosely."""
+        for number, limit in ((signal.SIGPROF, seconds), (signal.SIGALRM, seconds * self.patience)):
+            signal.signal(number, handler)  # type: ignore[arg-type]
+            signal.setitimer(TIMERS[number], limit)
+
+    def _traceback(self, error: BaseException) -> str:
+        places = []
+        entry = error.__traceback__
+        while entry:
+            code = entry.tb_frame.f_code
+            places.append((code.co_filename, entry.tb_lineno, code.co_name))
+            entry = entry.tb_next
+        if isinstance(error, SyntaxError):
+            places.append((str(error.filename), error.lineno or 0, "<module>"))
+        own = [place for place in dict.fromkeys(places) if place[0] in self.sources]
+        lines = []
+        for file, number, scope in own[-FRAMES_SHOWN:]:
+            text = "".join(self.sources[file][(number or 0) - 1 : number]).strip()
+            within = "" if scope == "<module>" else f", in {scope}"
+            lines.append(f"Line {number}{within}: {text[:LINE_CHARACTERS]}")
+        return "\n".join([*lines, _headline(error)])
+
+    def _answer(self, answer: str) -> None:
+        if os.getpid() != self.pid:  # The agent forked, and this is its child.
+            os._exit(0)
+        text = answer.replace("\0", "\\x00").encode(errors="backslashreplace")
+        _write(self.answers, b"\0" + text + self.marker)
+
+
+def _run(source: str, name: str, names: dict) -> object:
+    block = compile(source, name, "exec", _ast.PyCF_ONLY_AST)
+    final = "None"
+    if block.body and isinstance(block.body[-1], _ast.Expr):
+        final = _ast.Expression(block.body.pop().value)  # type: ignore[assignment]
+    statements, expression = compile(block, name, "exec"), compile(final, name, "eval")
+    exec(statements, names)
+    return eval(expression, names)
+
+
+def _headline(error: BaseException) -> str:
+    try:
+        message = str(error.msg if isinstance(error, SyntaxError) else error)
+    except BaseException:
+        message = ""
+    return f"{type(error).__name__}: {message}".removesuffix(": ")[: 5 * LINE_CHARACTERS]
+
+
+def _out_of_time(*_: object) -> None:
+    raise Interrupt("time")
+
+
+def _write(handle: int, data: bytes) -> None:
+    while data:
+        data = data[os.write(handle, data) :]

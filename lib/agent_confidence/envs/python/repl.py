@@ -1,0 +1,105 @@
+"""The host's end of a Python REPL in a box."""
+
+import re
+import secrets
+from dataclasses import dataclass
+from functools import cache
+from importlib.resources import files
+
+from agent_confidence.envs.base import Observation
+from agent_confidence.envs.sandbox import Box, Result
+from agent_confidence.envs.sandbox.inside.processes import PATIENCE
+from agent_confidence.errors import HarnessFault
+from agent_confidence.params import Limits
+
+START_SECONDS = 30
+GRACE_SECONDS = 1
+"""How long after the REPL's own timer the box steps in, which costs the REPL its state."""
+ANSWER_BYTES = 2**14
+STATE_LOST = "Python was restarted: all variables and functions are lost."
+_ADDRESS = re.compile(r"(?<= at 0x)[0-9a-f]{6,}(?=[>;,])")
+
+
+@dataclass(frozen=True)
+class Answer:
+    kind: str
+    """As `inside.server` says it, or "gone" if the process is."""
+    text: str
+    output: str
+    """What the code printed."""
+    result: Result
+
+
+class Repl:
+    """A fresh interpreter. The box's first failure is a `HarnessFault`; the process's is not."""
+
+    def __init__(self, box: Box, limits: Limits, hash_seed: int = 0) -> None:
+        self.box, self.limits, self.hash_seed = box, limits, hash_seed
+        self.marker = b"\0" + secrets.token_hex(8).encode()
+        if (answer := self._start()).kind != "ok":
+            raise HarnessFault(
+                f"Python did not start: {answer.output[-500:]}{answer.result.notice}"
+            )
+
+    def act(self, action: str) -> Observation:
+        seconds, room = self.limits.seconds, self.limits.output_kb * 1024
+        answer = self.ask("act", action, seconds, room, seconds=seconds, room=room)
+        notices = {
+            "time": f"Stopped: it ran past the time limit of {seconds:g} seconds.",
+            "output": f"Stopped: its output passed the limit of {self.limits.output_kb} kB.",
+        }
+        report = answer.text
+        if answer.kind == "stopped":
+            report = notices.get(answer.text, "")
+        elif answer.kind == "exit":
+            report += "\nThe interpreter can't be left, and is still running."
+        elif answer.kind == "gone":
+            cause = notices.get(answer.result.stopped or "", answer.result.notice)
+            report = f"{cause or f'Python ended with status {answer.result.status}.'} {STATE_LOST}"
+            self._start()  # If the agent has made that impossible, its next action is told.
+        text = "\n".join(filter(None, [answer.output[:room].rstrip("\n"), report]))
+        return Observation(_ADDRESS.sub("...", text), error=answer.kind != "ok")
+
+    def ask(self, *request: object, seconds: float, room: int = 0) -> Answer:
+        """Call a method of `inside.server.Server`."""
+        return self._exchange(ascii(request), seconds + GRACE_SECONDS, room)
+
+    def _start(self) -> Answer:
+        boot = "import sys;del sys.path[0];exec(eval(sys.stdin.buffer.readline()))"
+        self.box.spawn(
+            ["python3", "-SBuc", boot],
+            variables={"PYTHONHASHSEED": str(self.hash_seed), "PYTHONUTF8": "1"},
+        )
+        program = f"{_program()}package.server.Server({self.marker!r}, {PATIENCE}).serve()"
+        return self._exchange(ascii(program), START_SECONDS, 0)
+
+    def _exchange(self, line: str, seconds: float, room: int) -> Answer:
+        result = self.box.exchange(
+            f"{line}\n".encode(), until=self.marker, seconds=seconds, max_bytes=room + ANSWER_BYTES
+        )
+        output, answer = result.output, b""
+        if output.endswith(self.marker):
+            output, _, answer = output.removesuffix(self.marker).rpartition(b"\0")
+        kind, _, text = answer.decode(errors="replace").partition(" ")
+        if result.status is not None:
+            kind, text = "gone", ""
+        return Answer(kind, text, output.decode(errors="replace"), result)
+
+
+@cache
+def _program() -> str:
+    """Loads the modules of `inside`, each with its own copy of the built-ins."""
+    package = f"{__package__}.inside"
+    sources = {
+        name: files(package).joinpath(f"{name}.py").read_text("utf-8")
+        for name in ("values", "server")
+    }
+    return (
+        f"package = sys.modules[{package!r}] = type(sys)('inside')\n"
+        f"for name, source in {sources!r}.items():\n"
+        "    module = vars(package)[name] = type(sys)(name)\n"
+        "    module.__builtins__ = dict(vars(__builtins__))\n"
+        "    exec(source, vars(module))\n"
+        f"del sys.modules[{package!r}]\n"
+        "sys.path.insert(0, '')\n"
+    )

@@ -1,0 +1,121 @@
+"""A Python task, and what its assertions ask of a solution."""
+
+import ast
+import builtins
+import re
+import sys
+from dataclasses import dataclass
+from typing import Annotated, Self
+
+from pydantic import AfterValidator, Field, model_validator
+
+from agent_confidence.envs.base import Task
+from agent_confidence.envs.python.inside.values import fingerprint
+
+MAX_CODE_CHARACTERS = 100_000
+
+
+@dataclass(frozen=True)
+class Check:
+    """An assertion, in two parts."""
+
+    code: str
+    """Runs beside the solution, and ends in an expression."""
+    expected: str
+    """The fingerprint of the value that passes. It never enters the box."""
+
+
+def _parse(code: str) -> ast.Module:
+    try:
+        tree = ast.parse(code)
+        ast.unparse(tree)  # It recurses deeper than the parser does.
+    except SyntaxError as error:
+        raise ValueError(f"not valid Python: {error.msg} (its line {error.lineno})") from None
+    except (RecursionError, MemoryError):
+        raise ValueError("the code is nested too deeply") from None
+    return tree
+
+
+def _valid_code(code: str) -> str:
+    _parse(code)
+    return code
+
+
+def _valid_test(test: str) -> str:
+    asserts = [node for node in ast.walk(_parse(test.strip())) if isinstance(node, ast.Assert)]
+    if not asserts:
+        raise ValueError("a test needs an `assert`")
+    if any(isinstance(node.test, ast.Tuple) for node in asserts):
+        raise ValueError("`assert (a, b)` is always true: remove the parentheses")
+    return test.strip()
+
+
+Code = Annotated[str, Field(max_length=MAX_CODE_CHARACTERS)]
+
+
+class PythonTask(Task):
+    tests: list[Annotated[Code, AfterValidator(_valid_test)]] = Field(min_length=1)
+    """The assertions. The agent is shown the first."""
+    test_setup_code: Annotated[Code, AfterValidator(_valid_code)] = ""
+    """Runs after the solution and before the assertions."""
+
+    @model_validator(mode="after")
+    def _first_test_names_the_function(self) -> Self:
+        if not self.functions():
+            raise ValueError("the first of `tests` must call the function that the task asks for")
+        return self
+
+    def functions(self) -> list[str]:
+        """What the first assertion calls and a solution has to define, outermost first."""
+        called = [
+            node.func.id
+            for node in ast.walk(ast.parse(self.tests[0]))
+            if isinstance(node, ast.Call) and isinstance(node.func, ast.Name)
+        ]
+        # The gold only tells `sum(1, 2)`, a task's own function, from `sum(f(1))`, the built-in.
+        return [name for name in called if _defines(self.gold, name)] or [
+            name for name in called if not hasattr(builtins, name)
+        ]
+
+    def modules(self) -> list[str]:
+        """The standard modules that the assertions use, as in `math.isclose(...)`."""
+        used = {
+            node.value.id
+            for test in self.tests
+            for node in ast.walk(ast.parse(test))
+            if isinstance(node, ast.Attribute) and isinstance(node.value, ast.Name)
+        }
+        code = "\n".join([self.gold, self.test_setup_code, *self.tests])
+        return sorted(name for name in used & sys.stdlib_module_names if not _defines(code, name))
+
+    def checks(self) -> list[Check]:
+        return [_split(test) for test in self.tests]
+
+
+def _defines(code: str, name: str) -> bool:
+    pattern = rf"^(?:(?:def|class)\s+{name}\b|{name}\s*=|from\s.*\simport\s.*\b{name}\b)"
+    return re.search(pattern, code, re.MULTILINE) is not None
+
+
+def _split(test: str) -> Check:
+    """Take the literal out of a final `assert VALUE == LITERAL`. Any other test runs whole."""
+    body = ast.parse(test).body
+    match body[-1]:
+        case ast.Assert(ast.Compare(left, [ast.Eq()], [right])):
+            for value, literal in ((left, right), (right, left)):
+                try:
+                    expected = ast.literal_eval(literal)
+                except (ValueError, TypeError):
+                    continue
+                return Check(_guarded([*body[:-1], ast.Expr(value)]), fingerprint(expected))
+    return Check(_guarded([*body, ast.Expr(ast.Constant(True))]), fingerprint(True))
+
+
+def _guarded(body: list[ast.stmt]) -> str:
+    """The code, with each side of each comparison passed through `values.checked`."""
+    module = ast.Module(body, [])
+    for node in [node for node in ast.walk(module) if isinstance(node, ast.Compare)]:
+        node.left, *node.comparators = (
+            ast.Call(ast.Name("__checked__"), [side], []) for side in (node.left, *node.comparators)
+        )
+    return ast.unparse(module)
