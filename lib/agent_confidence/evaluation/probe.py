@@ -14,6 +14,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.utils import Tags
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
+from threadpoolctl import threadpool_limits
 
 from agent_confidence.errors import InputError
 from agent_confidence.evaluation.folds import stratified_folds
@@ -22,7 +23,7 @@ from agent_confidence.evaluation.projection import Array, fit_projection
 
 C_GRID = (1e-4, 1e-3, 1e-2, 1e-1, 1.0, 1e1, 1e2, 1e3, 1e4)
 INNER_FOLDS = 4
-MAX_ITERATIONS = 2000
+ITERATIONS = 2000
 
 
 class Probe(ClassifierMixin, BaseEstimator):
@@ -130,6 +131,8 @@ class Probe(ClassifierMixin, BaseEstimator):
     ) -> tuple[Array, Array, Array]:
         """The mean (width,), weights (Cs, width) and biases (Cs,). All Cs share one projection."""
         projection, scores = fit_projection(X, self.n_components)
-        fits = [LogisticRegression(C=C, max_iter=MAX_ITERATIONS).fit(scores, labels) for C in Cs]
+        # L-BFGS alternates between numpy's and scipy's BLAS, whose idle threads starve each other.
+        with threadpool_limits(1):
+            fits = [LogisticRegression(C=C, max_iter=ITERATIONS).fit(scores, labels) for C in Cs]
         weights = projection.pull_back(np.concatenate([fit.coef_ for fit in fits]))
         return projection.mean, weights, np.concatenate([fit.intercept_ for fit in fits])

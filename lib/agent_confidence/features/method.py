@@ -34,7 +34,8 @@ class Method:
 
     def extract(self, episode: Episode, states: States) -> Features:
         """The episode's features, checked to be finite."""
-        result = self.compute(*_scored_part(episode, states))
+        with np.errstate(invalid="ignore"):  # Reported below, with the episode.
+            result = self.compute(*_scored_part(episode, states))
         if not isinstance(result, Features):
             result = Features(tuple(result), np.array(list(result.values()), dtype=np.float64))
         if (bad := np.flatnonzero(~np.isfinite(result.values))).size:
