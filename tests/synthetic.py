@@ -1,8 +1,11 @@
-"""Builders of small episodes, states and feature matrices, for tests that need no model."""
+"""Builders of small episodes, states, matrices and results, for tests that need no model."""
 
 import numpy as np
+import pandas as pd
+from scipy.special import expit, logit
 
 from agent_confidence.episode import TOP_K, Boundaries, Boundary, Episode, States, Turn
+from agent_confidence.evaluation import why_not_estimable
 
 PROMPT_TOKENS = 3
 
@@ -103,3 +106,39 @@ def make_matrix(rows=100, width=6, *, signal=2.0, seed=0):
     X = factors * [2, 1.5, 1, 0.5] @ rng.normal(size=(4, width)) + rng.normal(size=(rows, width))
     y = (signal * factors[:, 0] + rng.logistic(size=rows) > 0).astype(int)
     return X * rng.lognormal(size=width) + rng.normal(scale=5, size=width), y
+
+
+def make_results(*settings, methods=("logprob", "htc", "ltd", "arp")):
+    """The frames `settings` and `predictions`. Each argument is a dict of one setting's fields."""
+    rows, predictions = [], []
+    for index, fields in enumerate(settings or [{}]):
+        rng = np.random.default_rng(index)
+        episodes = fields.get("episodes", 60)
+        successes = fields.get("successes", episodes * 7 // 20)
+        y = (np.arange(episodes) < successes).astype(int)
+        row = {
+            "setting": f"setting-{index}",
+            "model": "owner/Tiny-Model",
+            "env": "python",
+            "tasks": episodes,
+            "episodes": episodes,
+            "excluded": 0,
+            "successes": successes,
+            "max_turns": 3,
+            "mean_turns": 2.5,
+            "turn_counts": {2: episodes // 2, 3: episodes - episodes // 2},
+            "reasoning_share": 1.0,
+            "switches": "",
+            "methods": list(methods),
+            "not_estimable": why_not_estimable(y),
+        } | fields
+        rows.append(row)
+        for rank, method in enumerate([] if row["not_estimable"] else row["methods"], start=1):
+            gap = 0.35 * rank
+            logits = gap * (rng.normal(size=episodes) + gap * (y - 0.5)) + logit(y.mean())
+            predictions += [
+                (row["setting"], str(i), str(i), "stratified", i % 5, method, y[i], confidence)
+                for i, confidence in enumerate(expit(logits))
+            ]
+    columns = ["setting", "episode", "task", "split", "fold", "method", "success", "confidence"]
+    return pd.DataFrame(rows), pd.DataFrame(predictions, columns=columns)

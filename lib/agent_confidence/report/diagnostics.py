@@ -1,0 +1,165 @@
+"""Figures that look inside a stage: paths through state space, features, and a fitted probe."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.patheffects import withStroke
+from numpy.typing import ArrayLike, NDArray
+from scipy.special import expit
+from sklearn.preprocessing import StandardScaler
+from sklearn.utils.validation import check_is_fitted
+
+from agent_confidence.episode import Boundary, States
+from agent_confidence.errors import InputError
+from agent_confidence.evaluation import Probe, auroc, base_rate_brier
+from agent_confidence.evaluation.arrays import as_labels, as_matrix
+from agent_confidence.evaluation.projection import fit_projection
+from agent_confidence.report.inputs import method_label
+from agent_confidence.report.style import (
+    GUIDE,
+    OUTCOMES,
+    PAGE_WIDTH,
+    method_look,
+    new_figure,
+    styled,
+    wrap,
+)
+
+BOUNDARY_MARKERS = dict(zip(Boundary, "s^Do", strict=True))
+
+
+@styled
+def path_figure(states: Sequence[States], success: ArrayLike, per_outcome: int = 12) -> Figure:
+    """The last layer's boundaries, turn by turn, in two principal components.
+
+    Shows the first `per_outcome` successes and failures, and traces the longest of each.
+    """
+    labels = as_labels(success, len(states))
+    shown = np.concatenate([np.flatnonzero(labels == label)[:per_outcome] for label in OUTCOMES])
+    if not len(shown):
+        raise InputError("there are no episodes to draw")
+    paths = dict(zip(shown, _in_a_plane([states[index] for index in shown]), strict=True))
+
+    figure = new_figure(PAGE_WIDTH, 3.5)
+    panels = figure.subplots(1, 2, sharex=True, sharey=True)
+    for axes, (label, (name, color)) in zip(panels, OUTCOMES.items(), strict=True):
+        own = [path for index, path in paths.items() if labels[index] == label]
+        axes.set_title(f"{name}: {len(own)} of {np.count_nonzero(labels == label):,} episodes")
+        axes.set_xlabel("First principal component")
+        for path in own:
+            _draw_path(axes, path, color)
+        if own:
+            _trace_path(axes, max(own, key=len), color)
+    panels[0].set_ylabel("Second principal component")
+    key = [
+        Line2D([], [], color=GUIDE, marker=marker, linestyle="", label=boundary.name.capitalize())
+        for boundary, marker in BOUNDARY_MARKERS.items()
+    ]
+    key.append(Line2D([], [], color=GUIDE, label="Longest episode, with its turns numbered"))
+    figure.legend(handles=key, loc="outside lower center", ncols=len(key))
+    return figure
+
+
+def _in_a_plane(states: list[States]) -> list[NDArray[np.float64]]:
+    """For each episode (turns, `Boundary`, 2), NaN where a turn has no such boundary."""
+    points = np.concatenate([episode.residuals[:, :, -1] for episode in states])
+    present = np.isfinite(points).all(axis=-1)
+    _, scores = fit_projection(points[present], 2)
+    plane = np.full((*present.shape, 2), np.nan)
+    plane[present] = np.pad(scores, ((0, 0), (0, 2 - scores.shape[1])))
+    return np.split(plane, np.cumsum([len(episode.residuals) for episode in states])[:-1])
+
+
+def _stops(path: NDArray[np.float64]) -> NDArray[np.float64]:
+    return path[~np.isnan(path[..., 0])]
+
+
+def _draw_path(axes: Axes, path: NDArray[np.float64], color: str) -> None:
+    axes.plot(*_stops(path).T, color=color, alpha=0.12, linewidth=0.5)
+    for boundary, marker in BOUNDARY_MARKERS.items():
+        axes.plot(*path[:, boundary].T, marker, color=color, alpha=0.4, markeredgewidth=0)
+
+
+def _trace_path(axes: Axes, path: NDArray[np.float64], color: str) -> None:
+    stops = _stops(path)
+    arrow = {"arrowstyle": "-|>", "color": color, "linewidth": 0.9, "mutation_scale": 8}
+    for start, end in zip(stops[:-1], stops[1:], strict=True):
+        axes.annotate("", end, start, arrowprops=arrow)
+    for boundary, marker in BOUNDARY_MARKERS.items():
+        axes.plot(*path[:, boundary].T, marker, color=color, markeredgecolor="black", markersize=5)
+    halo = [withStroke(linewidth=2, foreground="white")]
+    for turn, action in enumerate(path[:, Boundary.ACTION], start=1):
+        axes.annotate(str(turn), action, (4, 4), textcoords="offset points", path_effects=halo)
+
+
+@styled
+def feature_figure(table: pd.DataFrame, success: ArrayLike, count: int = 12) -> Figure:
+    """The `count` features that differ most by outcome. `success` follows the table's rows.
+
+    They are chosen on the very episodes shown, so their AUROCs flatter them.
+    """
+    values = as_matrix(table)
+    labels = as_labels(success, len(values))
+    both_outcomes = np.ptp(labels) > 0
+    areas = np.array([auroc(labels, column) if both_outcomes else 0.5 for column in values.T])
+    chosen = np.argsort(-np.abs(areas - 0.5), kind="stable")[:count]
+    standard = StandardScaler().fit_transform(values[:, chosen].astype(np.float64))
+
+    title = f"The {len(chosen)} of {len(areas):,} features that differ most on these episodes"
+    figure = new_figure(
+        PAGE_WIDTH, 1.2 + 0.24 * len(chosen), title if both_outcomes and len(areas) > count else ""
+    )
+    axes = figure.subplots()
+    for label, (name, color) in OUTCOMES.items():
+        if not (own := standard[labels == label]).size:
+            continue
+        heights = np.arange(len(chosen)) + (-0.17 if label else 0.17)
+        low, lower, median, upper, high = np.percentile(own, (5, 25, 50, 75, 95), axis=0)
+        axes.hlines(heights, low, high, color, linewidth=0.7)
+        axes.hlines(heights, lower, upper, color, linewidth=3)
+        marks = {"color": color, "markerfacecolor": "white", "label": f"{name} ({len(own):,})"}
+        axes.plot(median, heights, "o" if label else "s", **marks)
+    axes.set_yticks(range(len(chosen)), [wrap(str(name), 36) for name in table.columns[chosen]])
+    axes.set_ylim(len(chosen) - 0.5, -0.5)
+    axes.set_xlabel("Standard deviations from the mean (median, quartiles, 5th to 95th percentile)")
+    if both_outcomes:
+        right = axes.secondary_yaxis("right")
+        right.set_ticks(range(len(chosen)), [f"AUROC {area:.2f}" for area in areas[chosen]])
+    figure.legend(loc="outside lower center", ncols=2)
+    return figure
+
+
+@styled
+def probe_figure(probe: Probe, method: str) -> Figure:
+    """How a fitted probe of this method chose C, and its Platt map."""
+    check_is_fitted(probe)
+    color = method_look(method).color
+    figure = new_figure(PAGE_WIDTH, 3.1, method_label(method))
+    choice, platt = figure.subplots(1, 2)
+    logits, labels = probe.inner_logits_, probe.inner_labels_
+
+    exponents, mean = np.log10(probe.Cs), probe.inner_brier_.mean(axis=0)
+    folds = choice.plot(exponents, probe.inner_brier_.T, color=color, alpha=0.35, linewidth=0.6)
+    folds[0].set_label("An inner fold")
+    choice.plot(exponents, mean, "o-", color=color, label="Their mean")
+    choice.plot(np.log10(probe.C_), mean.min(), "ko", markersize=9, fillstyle="none")
+    choice.axhline(base_rate_brier(labels.mean()), color=GUIDE, linestyle="--", label="Base rate")
+    choice.set_xticks(exponents, [f"{C:g}" for C in probe.Cs])
+    choice.set(title=f"The inner folds choose C = {probe.C_:g}", xlabel="C", ylabel="Brier score")
+
+    span = np.linspace(logits.min(), logits.max(), 200)
+    platt.plot(span, expit(span), color=GUIDE, linestyle="--", label="Before the map")
+    platt.plot(span, probe.platt_(span), color=color, label="After")
+    platt.plot(logits, labels, "|", color="black", alpha=0.3, label="Outcomes")
+    platt.set(
+        title=f"Platt map: slope {probe.platt_.slope:.3g}, intercept {probe.platt_.intercept:.3g}",
+        xlabel="Out-of-fold logit",
+        ylabel="Confidence",
+    )
+    for axes in (choice, platt):
+        axes.legend(loc="upper center", bbox_to_anchor=(0.5, -0.2), ncols=3, columnspacing=1)
+    return figure

@@ -1,0 +1,121 @@
+"""The two frames that results are made from, checked, and the names shown for what they hold."""
+
+from collections import Counter
+from pathlib import PurePath
+from typing import Annotated, Any
+
+import pandas as pd
+from pydantic import BaseModel, BeforeValidator, NonNegativeInt, ValidationError
+
+from agent_confidence.errors import InputError
+from agent_confidence.features import METHODS
+
+PAPER_SPLIT = "stratified"
+PREDICTION_COLUMNS = ["setting", "episode", "split", "method", "success", "confidence"]
+ENV_LABELS = {"bash": "Bash", "sql": "SQL", "python": "Python"}
+
+
+def _blank_if_missing(value: Any) -> Any:
+    return "" if pd.isna(value) is True else value
+
+
+OptionalText = Annotated[str, BeforeValidator(_blank_if_missing)]
+
+
+class Summary(BaseModel, frozen=True, use_attribute_docstrings=True):
+    """One row of the frame `settings`."""
+
+    setting: str
+    model: str
+    env: str
+    tasks: NonNegativeInt
+    """Valid tasks used."""
+    episodes: NonNegativeInt
+    """Episodes in the population, after exclusions."""
+    excluded: NonNegativeInt
+    successes: NonNegativeInt
+    max_turns: int
+    mean_turns: float | None
+    turn_counts: dict[int, int]
+    """How many episodes have each number of turns."""
+    reasoning_share: float | None
+    """Share of the scored turns that have a reasoning boundary."""
+    switches: OptionalText
+    methods: list[str]
+    not_estimable: OptionalText
+    """The reason with the counts, where the setting has no predictions."""
+
+    @property
+    def failures(self) -> int:
+        return self.episodes - self.successes
+
+    @property
+    def success_rate(self) -> float | None:
+        return self.successes / self.episodes if self.episodes else None
+
+
+def summaries(settings: pd.DataFrame) -> list[Summary]:
+    if settings.empty:
+        raise InputError("there are no settings to report")
+    rows = []
+    for position, record in enumerate(settings.to_dict("records")):
+        try:
+            rows.append(Summary.model_validate(record))
+        except ValidationError as error:
+            first = error.errors()[0]
+            raise InputError(
+                f"settings, row {position}, column {first['loc'][0]}: {first['msg']}"
+            ) from error
+    name, count = Counter(row.setting for row in rows).most_common(1)[0]
+    if count > 1:
+        raise InputError(f"settings has {count} rows named {name!r}")
+    return rows
+
+
+def checked_predictions(predictions: pd.DataFrame) -> pd.DataFrame:
+    if predictions.empty:
+        return pd.DataFrame(columns=PREDICTION_COLUMNS)
+    if missing := [column for column in PREDICTION_COLUMNS if column not in predictions]:
+        raise InputError(f"predictions lacks the columns {', '.join(missing)}")
+    return predictions
+
+
+def by_method(predictions: pd.DataFrame, setting: str, split: str) -> dict[str, pd.DataFrame]:
+    """One setting's predictions on one split. All its methods must cover the same episodes."""
+    frame = checked_predictions(predictions)
+    frame = frame[(frame["setting"] == setting) & (frame["split"] == split)]
+    if frame.empty:
+        raise InputError(f"there are no predictions for the setting {setting!r} on {split!r}")
+    episodes = len(frame.drop_duplicates(["episode", "success"]))
+    methods = dict(list(frame.groupby("method", sort=False)))
+    for method, rows in methods.items():
+        if not len(rows) == rows["episode"].nunique() == episodes:
+            raise InputError(
+                f"{setting}: {method} has {len(rows)} predictions for {episodes} labelled "
+                "episodes; every method needs exactly one for each"
+            )
+    return methods
+
+
+def method_label(method: str) -> str:
+    return METHODS[method].label if method in METHODS else method
+
+
+def env_label(env: str) -> str:
+    return ENV_LABELS.get(env, env)
+
+
+def model_labels(rows: list[Summary]) -> dict[str, str]:
+    """Each model's name without its owner or folder, unless two would then look the same."""
+    short = {row.model: PurePath(row.model).name or row.model for row in rows}
+    uses = Counter(short.values())
+    return {model: name if uses[name] == 1 else model for model, name in short.items()}
+
+
+def benchmark_labels(rows: list[Summary]) -> dict[str, str]:
+    """What tells each setting from its model's others: its environment, or else its own name."""
+    uses = Counter((row.model, row.env) for row in rows)
+    return {
+        row.setting: env_label(row.env) if uses[row.model, row.env] == 1 else row.setting
+        for row in rows
+    }

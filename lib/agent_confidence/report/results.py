@@ -1,0 +1,58 @@
+"""Every table and figure of a sweep, written to one folder."""
+
+import re
+from pathlib import Path
+
+import pandas as pd
+
+from agent_confidence.digest import digest
+from agent_confidence.report.figures import (
+    methods_figure,
+    outcome_figure,
+    reliability_figure,
+    roc_figure,
+)
+from agent_confidence.report.inputs import summaries
+from agent_confidence.report.layout import csv_text
+from agent_confidence.report.style import save_figure
+from agent_confidence.report.tables import confidence_table, metrics_table, trajectory_table
+
+SETTING_FIGURES = {"reliability": reliability_figure, "roc": roc_figure, "outcome": outcome_figure}
+
+
+def write_results(settings: pd.DataFrame, predictions: pd.DataFrame, folder: Path) -> list[Path]:
+    """Write the results and return their paths. `tables` describes the two frames.
+
+    `table.csv`; `table1` and `table2` as `.csv`, `.md`, `.tex` and `.txt`; and in `figures/`, as
+    `.png` and `.pdf`, `methods` and each estimable setting's `SETTING.reliability`, `SETTING.roc`
+    and `SETTING.outcome`. Such figures of an earlier call that no longer apply are removed.
+    """
+    texts = {"table.csv": csv_text(metrics_table(settings, predictions))}
+    for table in (confidence_table(settings, predictions), trajectory_table(settings)):
+        forms = {"csv": table.csv, "md": table.markdown, "tex": table.latex, "txt": table.text}
+        texts |= {f"table{table.number}.{suffix}": form() for suffix, form in forms.items()}
+    folder.mkdir(parents=True, exist_ok=True)
+    for name, text in texts.items():
+        (folder / name).write_text(text, encoding="utf-8", newline="\n")
+    figures = _write_figures(settings, predictions, folder / "figures")
+    return [*(folder / name for name in texts), *figures]
+
+
+def _write_figures(settings: pd.DataFrame, predictions: pd.DataFrame, folder: Path) -> list[Path]:
+    for pattern in ("methods", *(f"*.{kind}" for kind in SETTING_FIGURES)):
+        for earlier in [*folder.glob(f"{pattern}.png"), *folder.glob(f"{pattern}.pdf")]:
+            earlier.unlink()
+    estimable = [row.setting for row in summaries(settings) if not row.not_estimable]
+    if not estimable:
+        return []
+    paths = save_figure(methods_figure(settings, predictions), folder / "methods")
+    for setting in estimable:
+        for kind, draw in SETTING_FIGURES.items():
+            paths += save_figure(draw(predictions, setting), folder / f"{_stem(setting)}.{kind}")
+    return paths
+
+
+def _stem(setting: str) -> str:
+    """The setting's name, or a stand-in where it would not be a plain file name."""
+    plain = re.sub(r"[^\w.-]+", "-", setting, flags=re.ASCII).lstrip(".-")[:100]
+    return plain if plain == setting else f"{plain}{digest(setting)[:8]}"
