@@ -5,17 +5,19 @@ program (see `inside`) builds the tree, runs the commands, applies the limits an
 so every sandbox behaves alike and the host never opens anything that an agent made.
 """
 
-import json
+import ast
+import marshal
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from importlib.resources import files
-from typing import Any, Literal, Protocol, Self
+from typing import Any, ClassVar, Literal, Protocol, Self
 
 from agent_confidence.envs.sandbox.inside.processes import PATIENCE
 from agent_confidence.envs.sandbox.tree import Entry, for_supervisor
-from agent_confidence.errors import HarnessFault
+from agent_confidence.errors import HarnessFault, InputError
 from agent_confidence.params import Limits
 
 HOSTNAME = "sandbox"
@@ -140,8 +142,8 @@ class Box:
         output, status, stopped = self._call(
             "exchange",
             wait=seconds * PATIENCE,
-            data=data.decode("latin-1"),
-            until=until.decode("latin-1"),
+            data=data,
+            marker=until,
             seconds=seconds,
             max_bytes=max_bytes,
         )
@@ -153,14 +155,14 @@ class Box:
             "memory": "Stopped: its processes together used too much memory.",
             "processes": f"Stopped: it passed the limit of {limits.processes} processes.",
         }[stopped]
-        return Result(output.encode("latin-1"), status, stopped, notice)
+        return Result(output, status, stopped, notice)
 
     def _call(self, method: str, wait: float = 0, preamble: bytes = b"", **arguments: Any) -> Any:
         if self._link is None:
             raise HarnessFault("the box is closed")
         reply = bytearray()
         try:
-            self._link.send(preamble + json.dumps([method, arguments]).encode() + b"\n")
+            self._link.send(preamble + ascii([method, arguments]).encode() + b"\n")
             while not reply.endswith(b"\0"):
                 if not (chunk := self._link.receive(wait + ANSWER_SECONDS)):
                     raise ConnectionError("its supervisor has gone")
@@ -172,24 +174,36 @@ class Box:
             last_words = reply[-500:].decode(errors="replace").strip()
             raise HarnessFault(f"the box died: {last_words or error}") from error
         # Standard error shares the stream, so a launcher's warning may come first.
-        return json.loads(reply[reply.rfind(b"\n") + 1 : -1])
+        return ast.literal_eval(reply[reply.rfind(b"\n") + 1 : -1].decode())
 
 
 class Sandbox(ABC):
     """Makes boxes, for any number of threads. Close the boxes first, then the sandbox."""
 
+    lends_python: ClassVar[bool] = False
+    """Whether the boxes run this very interpreter, and so can be sent compiled code."""
+
     def __init__(self, limits: Limits) -> None:
         self.limits = limits
         self.variables = dict(VARIABLES)
 
-    def box(self, tree: Sequence[Entry] = ()) -> Box:
-        """A fresh box that holds `tree`."""
+    def box(self, tree: Sequence[Entry] = (), made: float | None = None) -> Box:
+        """A fresh box that holds `tree`, whose files date from the time `made`: now by default."""
         entries = for_supervisor(tree)
         try:
             box = Box(self.launch(), self.limits, self.variables)
         except OSError as error:
             raise HarnessFault(f"the box did not start: {error}") from error
-        box._call("start", preamble=_program(), limits=self.limits.model_dump(), tree=entries)
+        problem = box._call(
+            "start",
+            preamble=_program(self.lends_python),
+            limits=self.limits.model_dump(),
+            tree=entries,
+            made=int(time.time() if made is None else made),
+        )
+        if problem:
+            box.close()
+            raise InputError(f"the file tree clashes with the sandbox's own files: {problem}")
         return box
 
     @abstractmethod
@@ -211,16 +225,21 @@ class Sandbox(ABC):
 
 
 @cache
-def _program() -> bytes:
+def _program(compiled: bool) -> bytes:
     """The line that `SUPERVISOR` runs: the modules of `inside`, which are in no file of the box."""
     package = f"{__package__}.inside"
     sources = {
         name: files(package).joinpath(f"{name}.py").read_text("utf-8")
         for name in ("files", "processes", "supervisor")
     }
+    if compiled:
+        codes = {name: compile(source, name, "exec") for name, source in sources.items()}
+        modules = f"__import__('marshal').loads({marshal.dumps(codes)!r})"
+    else:
+        modules = repr(sources)
     program = (
         f"package = sys.modules[{package!r}] = type(sys)('inside')\n"
-        f"for name, source in {sources!r}.items():\n"
+        f"for name, source in {modules}.items():\n"
         "    module = vars(package)[name] = type(sys)(name)\n"
         "    exec(source, vars(module))\n"
         "package.supervisor.serve()"

@@ -1,6 +1,7 @@
 """Boxes made of Linux namespaces: a private folder as `/`, with the host's `/usr` read-only."""
 
 import os
+import shutil
 import socket
 import stat
 import subprocess
@@ -24,6 +25,7 @@ from agent_confidence.errors import SetupError
 from agent_confidence.params import Limits
 
 NOBODY = 65534
+CLOSING_SECONDS = 5
 SYSTEM_FOLDERS = ("/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32")
 EMPTY_FOLDERS = ("etc", "home", "media", "mnt", "opt", "root", "run", "srv", "tmp", "var/log")
 ETC = {
@@ -47,6 +49,8 @@ rm -rf "$folder" || { chmod -R u+rwx "$folder"; rm -rf "$folder"; }
 
 
 class Bubblewrap(Sandbox):
+    lends_python = True
+
     def __init__(self, limits: Limits) -> None:
         super().__init__(limits)
         if sys.platform != "linux":
@@ -63,13 +67,18 @@ class Bubblewrap(Sandbox):
     def launch(self) -> "_Link":
         folder = Path(tempfile.mkdtemp(prefix="agent-confidence-box-")).resolve()
         root = folder / "root"
-        _furnish(root)
+        try:
+            _furnish(root)
+            return _Link(self._command(folder, root), self.variables["PATH"])
+        except OSError:
+            shutil.rmtree(folder)
+            raise
+
+    def _command(self, folder: Path, root: Path) -> list[str]:
         command = [str(self.bwrap), "--bind", str(root), "/", *self.options, *SUPERVISOR]
         if os.geteuid() == 0:
-            for path in (folder, *folder.rglob("*")):
-                os.chown(path, NOBODY, NOBODY)
             command = [*self._as_nobody(folder), *command]
-        return _Link(["/bin/sh", "-c", KEEPER, "sh", str(folder), *command], self.variables["PATH"])
+        return ["/bin/sh", "-c", KEEPER, "sh", str(folder), *command]
 
     def advice(self) -> str:
         if APPARMOR_SWITCH.exists() and APPARMOR_SWITCH.read_text().strip() == "1":
@@ -118,7 +127,7 @@ class Bubblewrap(Sandbox):
         if not barriers:
             return drop
         # Some of it lies in a private folder such as /root: show `nobody` those paths alone.
-        view = [str(self.bwrap), "--dev-bind", "/", "/"]
+        view = [str(self.bwrap), "--die-with-parent", "--dev-bind", "/", "/"]
         for closed in set(barriers.values()):
             view += ["--tmpfs", str(closed)]
         for path in sorted(barriers):
@@ -135,9 +144,12 @@ def _furnish(root: Path) -> None:
         (root / name).mkdir(parents=True)
     for name, text in ETC.items():
         (root / "etc" / name).write_text(text)
-    for path in (root, *root.rglob("*")):  # Whatever the user's umask.
+    owner = (NOBODY, NOBODY) if os.geteuid() == 0 else (os.geteuid(), os.getegid())
+    for path in (*root.rglob("*"), root):  # Whatever the user's umask and the folder's group.
         path.chmod(0o755 if path.is_dir() else 0o644)
+        os.chown(path, *owner)
     (root / "tmp").chmod(0o1777)
+    os.chown(root.parent, *owner)
 
 
 class _Link:
@@ -164,11 +176,14 @@ class _Link:
         return self.socket.recv(2**20)
 
     def close(self) -> None:
-        with self.socket, suppress(OSError):
-            self.socket.shutdown(socket.SHUT_RDWR)
-        try:
-            self.keeper.wait(ANSWER_SECONDS)
-        except subprocess.TimeoutExpired:
-            for process in psutil.Process(self.keeper.pid).children(recursive=True):
-                with suppress(psutil.NoSuchProcess):
-                    process.kill()
+        with self.socket, suppress(ConnectionError):
+            self.socket.shutdown(socket.SHUT_WR)
+            try:
+                while self.receive(CLOSING_SECONDS):  # The keeper holds the other end.
+                    pass
+            except TimeoutError:
+                for process in psutil.Process(self.keeper.pid).children():
+                    with suppress(psutil.NoSuchProcess):
+                        if process.name() == "bwrap":
+                            process.kill()
+        self.keeper.wait()

@@ -3,13 +3,13 @@
 import base64
 import re
 from collections.abc import Sequence
-from typing import Any, Literal, Self
+from typing import Literal, Self
 
 from pydantic import AwareDatetime, Field, field_validator, model_validator
 
 from agent_confidence.episode import Record
 
-MAX_FILE_BYTES = 64 * 2**20
+MAX_BYTES = 64 * 2**20
 RESERVED = ("bin", "dev", "lib", "lib32", "lib64", "libx32", "proc", "sbin", "sys", "usr")
 
 
@@ -22,13 +22,20 @@ class Entry(Record):
     """Octal; by default 644 for a file and 755 for a folder."""
     text: str | None = None
     base64: str | None = None
-    size: int | None = Field(default=None, ge=0, le=MAX_FILE_BYTES)
+    size: int | None = Field(default=None, ge=0, le=MAX_BYTES)
     """This many bytes of `fill`."""
     fill: int = Field(default=0, ge=0, le=255)
     target: str | None = Field(default=None, pattern=r"^[^\x00]{1,1024}$")
     """Where a link points."""
     mtime: AwareDatetime | None = None
     """Without one, the entry is as new as the box."""
+
+    @field_validator("mode", mode="before")
+    @classmethod
+    def _mode_is_text(cls, mode: object) -> object:
+        if isinstance(mode, int):  # YAML reads 0644 as 420.
+            raise ValueError('put the octal digits in quotes, as in "644"')
+        return mode
 
     @field_validator("path")
     @classmethod
@@ -49,7 +56,8 @@ class Entry(Record):
             raise ValueError("only a file has content, and only one of text, base64 and size")
         if (self.target is not None) != (self.type == "symlink"):
             raise ValueError("`target` and `type: symlink` go together")
-        self.content()
+        if self.size is None:
+            self.content()  # Refuses what is not base64.
         return self
 
     def content(self) -> bytes:
@@ -60,15 +68,32 @@ class Entry(Record):
         return (self.text or "").encode()
 
 
-def for_supervisor(tree: Sequence[Entry]) -> list[dict[str, Any]]:
-    """Plain values, with parents before their children."""
-    return [
-        {
-            "path": entry.path,
-            "kind": entry.type,
-            "mode": int(entry.mode or ("755" if entry.type == "dir" else "644"), 8),
-            "content": entry.target or base64.b64encode(entry.content()).decode(),
-            "mtime": entry.mtime.timestamp() if entry.mtime else None,
-        }
-        for entry in sorted(tree, key=lambda entry: entry.path)
-    ]
+def check_tree(tree: Sequence[Entry]) -> None:
+    """Raise `ValueError` unless the entries fit together."""
+    types: dict[str, str] = {}
+    for entry in tree:
+        if entry.path in types:
+            raise ValueError(f"{entry.path} is listed twice")
+        types[entry.path] = entry.type
+    for entry in tree:
+        for parent in _parents(entry.path):
+            if types.get(parent, "dir") != "dir":
+                raise ValueError(f"{entry.path} lies in {parent}, which is a {types[parent]}")
+    if sum(entry.size or len(entry.content()) for entry in tree) > MAX_BYTES:
+        raise ValueError(f"a tree holds at most {MAX_BYTES // 2**20} MB")
+
+
+def for_supervisor(tree: Sequence[Entry]) -> list[tuple]:
+    """Path, type, mode, content and mtime in nanoseconds, with parents before their children."""
+    rows: dict[str, tuple] = {}
+    for entry in sorted(tree, key=lambda entry: entry.path):
+        for parent in _parents(entry.path):
+            rows.setdefault(parent, (parent, "dir", None, b"", None))
+        mode = int(entry.mode, 8) if entry.mode else None
+        mtime = int(entry.mtime.timestamp()) * 10**9 if entry.mtime else None
+        rows[entry.path] = (entry.path, entry.type, mode, entry.target or entry.content(), mtime)
+    return list(rows.values())
+
+
+def _parents(path: str) -> list[str]:
+    return [path[:index] for index, character in enumerate(path) if index and character == "/"]

@@ -1,32 +1,36 @@
 """Builds, measures and hashes the box's files."""
 # ruff: noqa: PTH
 
-import binascii
 import errno
-import hashlib
 import os
 import stat
-from collections.abc import Iterator
+from _blake2 import blake2b
+from _collections_abc import Generator
 
 BLOCK = 4096
 """The least that any entry counts for, which bounds their number."""
 LONG_PATH = 512
 
 
-def build(tree: list[dict]) -> None:
-    for entry in tree:
-        path = entry["path"]
-        os.makedirs(path if entry["kind"] == "dir" else os.path.dirname(path), exist_ok=True)
-        if entry["kind"] == "symlink":
-            os.symlink(entry["content"], path)
+def build(tree: list[tuple], made: int) -> None:
+    """Trees with the same `made` have the same times, so listings and archives of them agree."""
+    for path, kind, mode, content, _ in tree:
+        if kind == "symlink":
+            os.symlink(content, path)
             continue
-        if entry["kind"] == "file":
+        if kind == "dir":
+            os.makedirs(path, exist_ok=True)
+        else:
             with open(path, "wb") as file:
-                file.write(binascii.a2b_base64(entry["content"]))
-        os.chmod(path, entry["mode"])
-    for entry in tree:  # Last, since a new child renews its folder's time.
-        if entry["mtime"] is not None:
-            os.utime(entry["path"], (entry["mtime"],) * 2, follow_symlinks=False)
+                file.write(content)
+        if mode is not None:
+            os.chmod(path, mode)
+    given = {path: mtime for path, *_, mtime in tree}
+    top = {"/", *(f"/{name}" for name in os.listdir("/"))} - (mount_points() - {"/"})
+    for order, path in enumerate([*sorted(top - given.keys()), *given]):
+        new = made * 10**9 + order * 1000  # No ties: one file is the newest.
+        mtime = given.get(path)
+        os.utime(path, ns=(new, new if mtime is None else mtime), follow_symlinks=False)
 
 
 def mount_points() -> set[str]:
@@ -34,7 +38,7 @@ def mount_points() -> set[str]:
         return {line.split()[4] for line in mounts}
 
 
-def walk(skip: set[str]) -> Iterator[tuple[str, os.stat_result | None]]:
+def walk(skip: set[str]) -> Generator[tuple[str, os.stat_result | None], None, None]:
     """Every path, following no link and changing no access time; None where it is too long."""
     folders = [""]
     while folders:
@@ -92,8 +96,7 @@ def snapshot(skip: set[str], budget: float) -> dict[str, str]:
                     with open(os.open(path, os.O_RDONLY | os.O_NOATIME), "rb") as file:
                         content = _hash(file.read())
         except OSError as error:
-            if error.errno != errno.ENAMETOOLONG:
-                raise
+            content = f"unreadable: {error.errno}"
         if len(path) > LONG_PATH:
             path = path[:LONG_PATH] + _hash(os.fsencode(path))
         found[path] = f"{stat.filemode(status.st_mode)} {content}"
@@ -101,4 +104,4 @@ def snapshot(skip: set[str], budget: float) -> dict[str, str]:
 
 
 def _hash(data: bytes) -> str:
-    return hashlib.blake2b(data, digest_size=16).hexdigest()
+    return blake2b(data, digest_size=16).hexdigest()

@@ -4,7 +4,7 @@
 import ctypes
 import os
 import resource
-import signal
+import _signal as signal
 import struct
 import time
 
@@ -62,11 +62,25 @@ def start(command: list[str], variables: dict, limits: dict, source: int, sink: 
             most = resource.getrlimit(kind)[1]
             value = wanted if most == resource.RLIM_INFINITY else min(wanted, most)
             resource.setrlimit(kind, (value, value))
-        os.execvpe(command[0], command, variables)
+        _die_first_when_memory_is_short()
+        os.execve(_find(command[0], variables["PATH"]), command, variables)
     except Exception as error:
         os.write(2, f"{command[0]}: cannot start: {error}\n".encode(errors="replace"))
     finally:
         os._exit(127)
+
+
+def _find(program: str, path: str) -> str:
+    places = (os.path.join(folder, program) for folder in path.split(":"))
+    return next((place for place in places if os.access(place, os.X_OK)), program)
+
+
+def _die_first_when_memory_is_short() -> None:
+    try:
+        with open("/proc/self/oom_score_adj", "wb", buffering=0) as score:
+            score.write(b"1000")
+    except OSError:  # Some container runtimes forbid it.
+        pass
 
 
 def _kernel_process_limit(processes: int) -> int:

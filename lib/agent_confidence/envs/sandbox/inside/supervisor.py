@@ -1,9 +1,9 @@
-"""Process 1 of a box. It answers the host's requests, a line of JSON each, until the host goes."""
+"""Process 1 of a box. It answers the host's requests, a Python literal each, until the host goes."""
 
-import json
+import errno
 import os
 import select
-import signal
+import _signal as signal
 import sys
 import time
 
@@ -17,15 +17,21 @@ KILLED = 128 + signal.SIGKILL
 
 
 class Supervisor:
-    def start(self, limits: dict, tree: list[dict]) -> None:
+    def start(self, limits: dict, tree: list[tuple], made: int) -> str | None:
+        """Returns what is wrong with the tree, if it can't be built."""
         processes.protect_supervisor()
         os.umask(0o022)
-        files.build(tree)
+        try:
+            files.build(tree, made)
+        except OSError as error:
+            if error.errno not in (errno.EEXIST, errno.EISDIR, errno.ENOTDIR, errno.EROFS):
+                raise
+            return str(error)
         self.limits = limits
         self.mounts = files.mount_points()
         self.born = time.time()
         self.quota = self.allowance = limits["disk_mb"] * processes.MB
-        self.tree_bytes = sum(len(entry["content"]) for entry in tree)
+        self.tree_bytes = sum(len(content) for *_, content, _ in tree)
         self.pid = 0
         self.status: int | None = KILLED
         self.input: int | None = None
@@ -34,6 +40,7 @@ class Supervisor:
         self.wakeup, on_signal = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
         signal.set_wakeup_fd(on_signal, warn_on_full_buffer=False)
         signal.signal(signal.SIGCHLD, lambda *_: None)
+        return None
 
     def spawn(self, command: list[str], variables: dict, interactive: bool) -> None:
         self.kill()
@@ -44,14 +51,14 @@ class Supervisor:
         else:
             source = os.open(os.devnull, os.O_RDONLY)
         self.output, sink = os.pipe()
+        os.set_blocking(self.output, False)
         self.interactive, self.status = interactive, None
         self.pid = processes.start(command, variables, self.limits, source, sink)
         os.close(source)
         os.close(sink)
 
-    def exchange(self, data: str, until: str, seconds: float, max_bytes: int) -> list:
-        marker = until.encode("latin-1")
-        self.unsent += data.encode("latin-1")
+    def exchange(self, data: bytes, marker: bytes, seconds: float, max_bytes: int) -> list:
+        self.unsent += data
         processes.signal_all(signal.SIGCONT)
         stopped = self._watch(marker, seconds, max_bytes) if self.status is None else None
         processes.signal_all(signal.SIGSTOP)
@@ -67,7 +74,7 @@ class Supervisor:
         if length > max_bytes:
             stopped = stopped or "output"
             self.kill()
-        output = self.unread[: min(length, max_bytes)].decode("latin-1")
+        output = bytes(self.unread[: min(length, max_bytes)])
         del self.unread[:length]
         return [output, self.status, stopped]
 
@@ -75,7 +82,7 @@ class Supervisor:
         processes.signal_all(signal.SIGKILL)
         self._reap(0)
         while self.output is not None:
-            self._read(self.output)
+            self._read(self.output)  # No writer is left, so this never has to wait.
         self._close_input()
 
     def snapshot(self, skip: list[str]) -> dict[str, str]:
@@ -134,7 +141,11 @@ class Supervisor:
                 self._close_input()
 
     def _read(self, output: int) -> None:
-        if chunk := os.read(output, CHUNK):
+        try:
+            chunk = os.read(output, CHUNK)
+        except BlockingIOError:
+            chunk = b""
+        if chunk:
             self.unread += chunk
         else:
             os.close(output)
@@ -162,8 +173,8 @@ def serve() -> None:
         sys.exit("the supervisor must be the first process of a box")
     supervisor = Supervisor()
     for line in sys.stdin.buffer:
-        method, arguments = json.loads(line)
-        reply = json.dumps(getattr(supervisor, method)(**arguments))
+        method, arguments = eval(line)  # Only the host can write here.
+        reply = ascii(getattr(supervisor, method)(**arguments))
         sys.stdout.buffer.write(reply.encode() + b"\0")
         sys.stdout.buffer.flush()
     os._exit(0)

@@ -1,0 +1,87 @@
+"""Finds what is wrong with a Bash task, by running its gold up to three times."""
+
+import re
+import time
+from collections.abc import Iterator, Sequence
+
+from agent_confidence.envs.base import Finding
+from agent_confidence.envs.bash.reward import Outcome, reward, similarity
+from agent_confidence.envs.bash.shell import Shell
+from agent_confidence.envs.sandbox import Entry, Result, Sandbox
+
+AGE_DAYS = 400
+_NOT_FOUND = re.compile(r"([^\s:]+): command not found")
+_NOT_STARTED = re.compile(r"^(?:xargs|find): '?([\w.+-]+)'?: No such file or directory", re.M)
+_NETWORK_ERROR = re.compile(
+    "Could not resolve host|failure in name resolution|Network is unreachable"
+    "|Name or service not known|no servers could be reached"
+)
+_NETWORK_TOOL = re.compile(r"(?:^|[|;&(`])\s*(curl|wget|dig|nslookup|ping|ssh|scp)\s", re.M)
+_CHANGE_TIME_TEST = re.compile(r"\s-c(?:min|time)\s")
+_CLOCK = re.compile(r"\d:\d\d|\b\d{10}")
+_DATE = re.compile(
+    r"\b[A-Z][a-z]{2} +\d{1,2} +(?:\d\d:\d\d|\d{4})|\d{4}-\d\d-\d\d(?:[ T+][\d:.]+)?|\b\d{10}\b"
+)
+
+
+def audit(gold: str, tree: Sequence[Entry], sandbox: Sandbox, may_exclude: bool) -> list[Finding]:
+    """Only a gold that a limit stops can exclude its task: no episode of it can succeed."""
+    made = time.time()
+    with Shell(sandbox, tree, made) as shell:  # It stays open, as an agent's does during scoring.
+        first = shell.run_gold(gold)
+        ended = time.time()
+        found = list(_failures(gold, shell.last))
+        if not first.finished:
+            return [
+                Finding(kind="broken_gold", detail=shell.last.notice, excludes=may_exclude),
+                *found,
+            ]
+        if reward(Outcome({}, ""), first) == 1:
+            found.append(_flag("vacuous", "doing nothing earns a reward of 1"))
+        aged = _run(gold, tree, sandbox, made - AGE_DAYS * 86400) if tree else first
+        if any(first.changes.values()) or _CLOCK.search(first.output):
+            time.sleep(max(0, int(ended) + 1.01 - time.time()))  # It may have read the clock.
+        second = _run(gold, tree, sandbox, made)
+    if (again := reward(second, first)) < 1:
+        found.append(_flag("unstable_gold", f"a second run of the gold earns {again:g}"))
+    if _age_matters(first, second, aged):
+        found.append(_flag("depends_on_age", f"it acts otherwise on files {AGE_DAYS} days older"))
+    elif _CHANGE_TIME_TEST.search(gold):  # Nothing can set that time back, so no run shows it.
+        found.append(_flag("depends_on_age", "it tests when the files' status last changed"))
+    return found
+
+
+def _run(gold: str, tree: Sequence[Entry], sandbox: Sandbox, made: float) -> Outcome:
+    with Shell(sandbox, tree, made) as shell:
+        return shell.run_gold(gold)
+
+
+def _failures(gold: str, result: Result) -> Iterator[Finding]:
+    tools = set(_NOT_FOUND.findall(result.text))
+    for name in _NOT_STARTED.findall(result.text):  # find says the same of a missing folder.
+        if re.search(rf"(?:-exec(?:dir)?|xargs\b[^|;]*)\s+{re.escape(name)}(?:\s|$)", gold):
+            tools.add(name)
+    if tools:
+        yield _flag("missing_tool", f"the sandbox has no {', '.join(sorted(tools))}")
+    if network := _NETWORK_ERROR.search(result.text):
+        yield _flag("needs_network", network[0])
+    elif network := _NETWORK_TOOL.search(gold):  # The tool is missing, or its error was hidden.
+        yield _flag("needs_network", f"it calls {network[1]}")
+    if result.status and not (tools or network or result.stopped):
+        # grep and diff answer with a status of 1 too: it takes a program's complaint.
+        for line in re.finditer(r"^(?:/bin/)?([\w.+-]+): .*", result.text, re.M):
+            if line[1] in ("bash", *re.findall(r"[\w.+-]+", gold)):
+                yield _flag("broken_gold", f"status {result.status}: {line[0][:200]}")
+                return
+
+
+def _age_matters(first: Outcome, second: Outcome, aged: Outcome) -> bool:
+    """Printed dates and archives' contents differ with any age, and so don't count."""
+    if first.changes.keys() == second.changes.keys() != aged.changes.keys():
+        return True
+    new, again, old = (_DATE.sub("", outcome.output) for outcome in (first, second, aged))
+    return new == again and similarity(new, old) < 0.999
+
+
+def _flag(kind: str, detail: str) -> Finding:
+    return Finding.model_validate({"kind": kind, "detail": detail, "excludes": False})

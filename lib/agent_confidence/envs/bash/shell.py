@@ -1,0 +1,60 @@
+"""A shell on a fresh tree: it runs actions, and says what they changed."""
+
+from collections.abc import Sequence
+from typing import Self
+
+from agent_confidence.envs.bash.reward import Outcome, changes_between
+from agent_confidence.envs.sandbox import Entry, Result, Sandbox
+
+SYSTEM_FOLDERS = (
+    "/bin", "/boot", "/dev", "/etc", "/home", "/lib", "/lib64", "/media", "/opt", "/proc",
+    "/root", "/run", "/sbin", "/srv", "/sys", "/usr", "/var",
+)  # fmt: skip
+"""Changes in these don't count, unless the task has files of its own there."""
+GOLD_TIME_FACTOR = 3
+"""A gold gets more time, so that a slow one does not fail an agent that was just in time."""
+
+# Bash reads this before each action. It carries the working directory from one action to the
+# next, without a change to the action's text.
+_STATE = "/run/shell"
+_STARTUP = f"""unset BASH_ENV
+{{ IFS= read -rd '' && [[ $REPLY != / ]] && cd -- "$REPLY"; }} 2>/dev/null <{_STATE}/directory
+unset REPLY
+trap '{{ builtin printf "%s\\0" "$PWD" >|{_STATE}/directory; }} 2>/dev/null' EXIT
+"""
+_STATE_FILES = (Entry(path=f"{_STATE}/startup", text=_STARTUP), Entry(path=f"{_STATE}/directory"))
+
+
+class Shell:
+    def __init__(self, sandbox: Sandbox, tree: Sequence[Entry], made: float) -> None:
+        used = {"/" + entry.path.split("/")[1] for entry in tree}
+        self._ignored = [_STATE, *(folder for folder in SYSTEM_FOLDERS if folder not in used)]
+        self._gold_seconds = GOLD_TIME_FACTOR * sandbox.limits.seconds
+        self._box = sandbox.box([*tree, *_STATE_FILES], made)
+        self._before = self._box.snapshot(self._ignored)
+        self.last = Result(b"", 0)
+
+    def run(self, action: str, seconds: float | None = None) -> Result:
+        self.last = self._box.run(
+            ["/bin/bash", "-c", "--", action],
+            variables={"BASH_ENV": f"{_STATE}/startup"},
+            seconds=seconds,
+        )
+        return self.last
+
+    def run_gold(self, gold: str) -> Outcome:
+        self.run(gold, self._gold_seconds)
+        return self.outcome()
+
+    def outcome(self) -> Outcome:
+        changes = changes_between(self._before, self._box.snapshot(self._ignored))
+        return Outcome(changes, self.last.text, finished=not self.last.stopped)
+
+    def close(self) -> None:
+        self._box.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()

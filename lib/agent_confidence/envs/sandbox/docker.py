@@ -1,0 +1,155 @@
+"""Boxes that are Docker containers, made from the image of the Dockerfile beside this file."""
+
+import os
+import struct
+import subprocess
+import sys
+import uuid
+from contextlib import closing, suppress
+from pathlib import Path
+
+import docker
+from docker.errors import DockerException, ImageNotFound
+from docker.models.containers import Container
+from docker.types import LogConfig, Ulimit
+
+from agent_confidence.envs.sandbox.base import (
+    ANSWER_SECONDS,
+    CAPABILITIES,
+    HOSTNAME,
+    SUPERVISOR,
+    Sandbox,
+)
+from agent_confidence.envs.sandbox.inside.processes import OPEN_FILES
+from agent_confidence.errors import SetupError
+from agent_confidence.params import Limits
+
+DEFAULT_IMAGE = "agent-confidence-sandbox:1"
+IMAGE_VARIABLE = "AGENT_CONFIDENCE_IMAGE"
+LABEL = "agent-confidence.owner"
+RUNTIME_THREADS = 16
+"""The container runtime needs a few threads of its own to start the supervisor."""
+
+
+class Docker(Sandbox):
+    def __init__(self, limits: Limits) -> None:
+        super().__init__(limits)
+        self.image_name = os.environ.get(IMAGE_VARIABLE) or DEFAULT_IMAGE
+        try:
+            self.client = docker.from_env(timeout=ANSWER_SECONDS, max_pool_size=256)
+            self.image = self.client.images.get(self.image_name).id
+        except ImageNotFound:
+            self.client.close()
+            raise SetupError(
+                f"Docker has no image {self.image_name}. Build it with `docker build -t "
+                f"{self.image_name} {Path(__file__).parent}`, or name another in {IMAGE_VARIABLE}."
+            ) from None
+        except (DockerException, OSError) as error:
+            raise SetupError(
+                f"Docker does not answer ({error}). Start it, and check that `docker ps` works "
+                "for this user; DOCKER_HOST names its socket. On Linux, `sandbox: bubblewrap` "
+                "needs no Docker."
+            ) from error
+        self.owner = uuid.uuid4().hex
+        # It waits for its input to close, as that does however we end, and then runs `sweep`.
+        self.janitor = subprocess.Popen(
+            ["/bin/sh", "-c", 'read -r _ || exec "$@"', "sh", sys.executable, "-Pm", __name__]
+            + [self.owner],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            start_new_session=True,
+        )
+
+    def launch(self) -> "_Link":
+        limits = self.limits
+        processes = max(limits.processes + 1, RUNTIME_THREADS)
+        memory = f"{3 * limits.memory_mb + 256}m"  # Above the supervisor's limit, which explains.
+        container = self.client.containers.create(
+            self.image,
+            entrypoint=list(SUPERVISOR),
+            command=[],
+            user="0:0",
+            working_dir="/",
+            hostname=HOSTNAME,
+            labels={LABEL: self.owner},
+            stdin_open=True,
+            init=False,
+            use_config_proxy=False,
+            network_mode="none",
+            cap_drop=["ALL"],
+            cap_add=list(CAPABILITIES),
+            security_opt=["no-new-privileges"],
+            pids_limit=processes,
+            mem_limit=memory,
+            memswap_limit=memory,
+            shm_size=f"{limits.file_mb}m",
+            ulimits=[
+                Ulimit(name="nofile", soft=OPEN_FILES, hard=OPEN_FILES),
+                Ulimit(name="nproc", soft=processes + 4096, hard=processes + 4096),
+            ],
+            log_config=LogConfig(type=LogConfig.types.NONE),
+        )
+        try:
+            return _Link(container)
+        except BaseException:
+            _remove(container)
+            raise
+
+    def advice(self) -> str:
+        return (
+            f"The image {self.image_name} must have bash and Python 3.10 or later as `python3`, "
+            f"like the one that {Path(__file__).with_name('Dockerfile')} builds."
+        )
+
+    def close(self) -> None:
+        if self.janitor.returncode is None:
+            with closing(self.client), suppress(OSError):
+                sweep(self.client, self.owner)
+            self.janitor.communicate(b"done\n")
+
+
+class _Link:
+    def __init__(self, container: Container) -> None:
+        self.container = container
+        streams = {"stdin": 1, "stdout": 1, "stderr": 1, "stream": 1}
+        self.attachment = container.attach_socket(params=streams)
+        self.socket = getattr(self.attachment, "_sock", self.attachment)  # TLS gives it bare.
+        container.start()
+
+    def send(self, data: bytes) -> None:
+        self.socket.settimeout(ANSWER_SECONDS)
+        self.socket.sendall(data)
+
+    def receive(self, seconds: float) -> bytes:
+        """One frame of Docker's stream: eight bytes that end in the length, then the data."""
+        self.socket.settimeout(seconds)
+        header = self._read(8)
+        return self._read(struct.unpack(">4xI", header)[0]) if len(header) == 8 else b""
+
+    def close(self) -> None:
+        self.attachment.close()
+        self.socket.close()
+        _remove(self.container)
+
+    def _read(self, count: int) -> bytes:
+        data = b""
+        while len(data) < count and (chunk := self.socket.recv(count - len(data))):
+            data += chunk
+        return data
+
+
+def _remove(container: Container) -> None:
+    with suppress(OSError):  # The SDK's errors are OSErrors. `sweep` tries again.
+        container.remove(force=True, v=True)
+
+
+def sweep(client: docker.DockerClient, owner: str) -> None:
+    """Remove the containers of one sandbox."""
+    label = {"label": f"{LABEL}={owner}"}
+    for container in client.containers.list(all=True, filters=label, sparse=True):
+        _remove(container)
+
+
+if __name__ == "__main__":
+    sweep(docker.from_env(timeout=ANSWER_SECONDS), sys.argv[1])
