@@ -79,6 +79,8 @@ def _describe(model: type[BaseModel], problem: Any) -> str:
     else:
         message = "Expected named fields" if kind == "model_type" else problem["msg"]
         cause = f"{message[0].lower()}{message[1:]}, got {reprlib.repr(problem['input'])}"
+        if kind == "string_type" and problem["input"] is not None:
+            cause += " (text may need quotes)"
     return f"`{field}`: {cause}" if field else cause
 
 

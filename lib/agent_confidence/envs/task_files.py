@@ -22,6 +22,10 @@ def read_tasks(path: Path | str, model: type[TaskT]) -> list[TaskT]:
         for name in ("id", "query", "gold"):
             if not getattr(task, name).strip():
                 raise InputError(f"{where}: `{name}` is empty")
+        try:
+            task.model_dump_json()
+        except ValueError:  # Half of a surrogate pair, which no episode could be stored with.
+            raise InputError(f"{where}: a \\u escape in it is not valid Unicode") from None
         if task.id in places:
             raise InputError(f"{where}: the id {task.id!r} is already used at {places[task.id]}")
         places[task.id] = place

@@ -31,7 +31,7 @@ class Answer:
 
 
 class Repl:
-    """A fresh interpreter. The box's first failure is a `HarnessFault`; the process's is not."""
+    """A fresh interpreter. Once it has started, only the box's death is a `HarnessFault`."""
 
     def __init__(self, box: Box, limits: Limits, hash_seed: int = 0) -> None:
         self.box, self.limits, self.hash_seed = box, limits, hash_seed
@@ -51,6 +51,8 @@ class Repl:
         report = answer.text
         if answer.kind == "stopped":
             report = notices.get(answer.text, "")
+        elif answer.kind == "error":
+            report += self._limit_behind(report.rpartition("\n")[2])
         elif answer.kind == "exit":
             report += "\nThe interpreter can't be left, and is still running."
         elif answer.kind == "gone":
@@ -63,6 +65,17 @@ class Repl:
     def ask(self, *request: object, seconds: float, room: int = 0) -> Answer:
         """Call a method of `inside.server.Server`."""
         return self._exchange(ascii(request), seconds + GRACE_SECONDS, room)
+
+    def _limit_behind(self, headline: str) -> str:
+        """Names the limit, for the errors that only hint at one."""
+        limits = self.limits
+        return {
+            "MemoryError": f"\nThe limit on memory is {limits.memory_mb} MB.",
+            "OSError: [Errno 27] File too large": f"\nThe limit on a file is {limits.file_mb} MB.",
+            "BlockingIOError: [Errno 11] Resource temporarily unavailable": (
+                f"\nThe limit on processes is {limits.processes}."
+            ),
+        }.get(headline, "")
 
     def _start(self) -> Answer:
         boot = "import sys;del sys.path[0];exec(eval(sys.stdin.buffer.readline()))"

@@ -79,14 +79,16 @@ class PythonTask(Task):
 
     def modules(self) -> list[str]:
         """The standard modules that the assertions use, as in `math.isclose(...)`."""
-        used = {
-            node.value.id
-            for test in self.tests
-            for node in ast.walk(ast.parse(test))
-            if isinstance(node, ast.Attribute) and isinstance(node.value, ast.Name)
-        }
-        code = "\n".join([self.gold, self.test_setup_code, *self.tests])
-        return sorted(name for name in used & sys.stdlib_module_names if not _defines(code, name))
+        codes = [self.test_setup_code, *self.tests]
+        used, assigned = set(), set()
+        for node in (node for code in codes for node in ast.walk(ast.parse(code))):
+            match node:
+                case ast.Attribute(ast.Name(name)):
+                    used.add(name)
+                case ast.Name(name, ast.Store()) | ast.arg(name):
+                    assigned.add(name)
+        modules = (used - assigned) & sys.stdlib_module_names
+        return sorted(name for name in modules if not _defines(self.gold, name))
 
     def checks(self) -> list[Check]:
         return [_split(test) for test in self.tests]

@@ -5,11 +5,11 @@ The agent's code shares this process, so the host believes nothing that it can c
 """
 
 import _ast
+import _signal as signal  # `signal` imports much, and leans on built-ins that may be replaced.
 import _thread
 import builtins
 import io
 import os
-import signal
 import site
 import sys
 import time
@@ -150,7 +150,7 @@ class Server:
     def _set_timers(self, seconds: float, handler: object) -> None:
         """Limit CPU time, which a busy machine doesn't use up, and the clock far more loosely."""
         for number, limit in ((signal.SIGPROF, seconds), (signal.SIGALRM, seconds * self.patience)):
-            signal.signal(number, handler)  # type: ignore[arg-type]
+            signal.signal(number, handler)
             signal.setitimer(TIMERS[number], limit)
 
     def _traceback(self, error: BaseException) -> str:
@@ -196,6 +196,8 @@ def _headline(error: BaseException) -> str:
 
 
 def _out_of_time(*_: object) -> None:
+    for timer in TIMERS.values():
+        signal.setitimer(timer, 0)
     raise Interrupt("time")
 
 
