@@ -5,11 +5,11 @@ from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
 
 import pytest
-from sandboxes import sandbox_name  # noqa: F401
 
 from agent_confidence.envs.sandbox import Entry, open_sandbox
 from agent_confidence.errors import HarnessFault, InputError
 from agent_confidence.params import Limits
+from sandboxes import sandbox_name  # noqa: F401
 
 TREE = [
     Entry(path="/a/b/text", text="é\n", mode="600", mtime=datetime(2020, 1, 2, tzinfo=UTC)),

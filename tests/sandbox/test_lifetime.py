@@ -10,11 +10,11 @@ from contextlib import closing
 import docker
 import psutil
 import pytest
-from sandboxes import docker_api, eventually, sandbox_name  # noqa: F401
 
 from agent_confidence.envs.sandbox import bubblewrap, open_sandbox
 from agent_confidence.errors import HarnessFault, InputError, SetupError
 from agent_confidence.params import Limits
+from sandboxes import docker_api, eventually, sandbox_name  # noqa: F401
 
 MESS = """
 mkdir /closed /closed/in; touch /closed/in/file; mkfifo /closed/fifo; ln -s "$0" /closed/out

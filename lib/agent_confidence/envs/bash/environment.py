@@ -31,6 +31,8 @@ class BashSession:
         result = self._shell.run(action)
         # The notice goes first, where shortening the observation can't lose it.
         text = "\n".join(filter(None, (result.notice, result.text)))
+        if not text and result.status and result.status > 128:
+            text = f"The command ended with status {result.status} (signal {result.status - 128})."
         return Observation(text, error=bool(result.status or result.stopped))
 
     def score(self, submitted: str | None = None) -> float:

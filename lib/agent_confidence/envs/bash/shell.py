@@ -16,28 +16,31 @@ GOLD_TIME_FACTOR = 3
 
 # Bash reads this before each action. It carries the working directory from one action to the
 # next, without a change to the action's text.
-_STATE = "/run/shell"
+STATE_FOLDER = "/run/shell"
 _STARTUP = f"""unset BASH_ENV
-{{ IFS= read -rd '' && [[ $REPLY != / ]] && cd -- "$REPLY"; }} 2>/dev/null <{_STATE}/directory
+{{ IFS= read -rd '' && [[ $REPLY != / ]] && cd -- "$REPLY"; }} 2>/dev/null <{STATE_FOLDER}/directory
 unset REPLY
-trap '{{ builtin printf "%s\\0" "$PWD" >|{_STATE}/directory; }} 2>/dev/null' EXIT
+trap '{{ builtin printf "%s\\0" "$PWD" >|{STATE_FOLDER}/directory; }} 2>/dev/null' EXIT
 """
-_STATE_FILES = (Entry(path=f"{_STATE}/startup", text=_STARTUP), Entry(path=f"{_STATE}/directory"))
+_FILES = (
+    Entry(path=f"{STATE_FOLDER}/startup", text=_STARTUP),
+    Entry(path=f"{STATE_FOLDER}/directory"),
+)
 
 
 class Shell:
     def __init__(self, sandbox: Sandbox, tree: Sequence[Entry], made: float) -> None:
         used = {"/" + entry.path.split("/")[1] for entry in tree}
-        self._ignored = [_STATE, *(folder for folder in SYSTEM_FOLDERS if folder not in used)]
+        self._ignored = [STATE_FOLDER, *(folder for folder in SYSTEM_FOLDERS if folder not in used)]
         self._gold_seconds = GOLD_TIME_FACTOR * sandbox.limits.seconds
-        self._box = sandbox.box([*tree, *_STATE_FILES], made)
+        self._box = sandbox.box([*tree, *_FILES], made)
         self._before = self._box.snapshot(self._ignored)
         self.last = Result(b"", 0)
 
     def run(self, action: str, seconds: float | None = None) -> Result:
         self.last = self._box.run(
             ["/bin/bash", "-c", "--", action],
-            variables={"BASH_ENV": f"{_STATE}/startup"},
+            variables={"BASH_ENV": f"{STATE_FOLDER}/startup"},
             seconds=seconds,
         )
         return self.last

@@ -12,7 +12,7 @@ from pydantic import Field, TypeAdapter, ValidationError, field_validator
 
 from agent_confidence.digest import digest
 from agent_confidence.envs.base import Task
-from agent_confidence.envs.bash.shell import SYSTEM_FOLDERS
+from agent_confidence.envs.bash.shell import STATE_FOLDER, SYSTEM_FOLDERS
 from agent_confidence.envs.data import cache_folder, checksums, data_folder, intercode_file
 from agent_confidence.envs.sandbox import Entry, Sandbox
 from agent_confidence.envs.sandbox.tree import MAX_BYTES, check_tree
@@ -33,6 +33,8 @@ class BashTask(Task):
     @classmethod
     def _files_fit_together(cls, files: list[Entry]) -> list[Entry]:
         check_tree(files)
+        if any(f"{entry.path}/".startswith(f"{STATE_FOLDER}/") for entry in files):
+            raise ValueError(f"{STATE_FOLDER} belongs to the sandbox")
         return files
 
 

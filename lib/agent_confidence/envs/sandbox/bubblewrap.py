@@ -55,12 +55,7 @@ class Bubblewrap(Sandbox):
         super().__init__(limits)
         if sys.platform != "linux":
             raise SetupError("bubblewrap needs Linux: use `sandbox: docker` on this system.")
-        if not (bwrap := find_program("bwrap")):
-            raise SetupError(
-                "bubblewrap is not installed. Install it with `conda install -c conda-forge "
-                "bubblewrap` or `apt install bubblewrap`, or use `sandbox: docker`."
-            )
-        self.bwrap = bwrap.resolve()
+        self.bwrap = _bwrap()
         self.variables |= host_python.python_variables()
         self.options = self._options()
 
@@ -76,8 +71,9 @@ class Bubblewrap(Sandbox):
 
     def _command(self, folder: Path, root: Path) -> list[str]:
         command = [str(self.bwrap), "--bind", str(root), "/", *self.options, *SUPERVISOR]
-        if os.geteuid() == 0:
-            command = [*self._as_nobody(folder), *command]
+        if os.geteuid() == 0:  # Linux applies no process limit to root.
+            needed = [folder, self.bwrap, self.bwrap.parents[1] / "lib"]
+            command = [*as_nobody([*needed, *host_python.python_mounts().values()]), *command]
         return ["/bin/sh", "-c", KEEPER, "sh", str(folder), *command]
 
     def advice(self) -> str:
@@ -118,21 +114,30 @@ class Bubblewrap(Sandbox):
             options += ["--setenv", name, value]
         return options
 
-    def _as_nobody(self, folder: Path) -> list[str]:
-        """Linux applies no process limit to root, so root hands the box to `nobody`."""
-        drop = ["setpriv", f"--reuid={NOBODY}", f"--regid={NOBODY}", "--clear-groups"]
-        needed = [self.bwrap, self.bwrap.parents[1] / "lib", folder]
-        needed += host_python.python_mounts().values()
-        barriers = {path: closed for path in needed if (closed := _closed_parent(path))}
-        if not barriers:
-            return drop
-        # Some of it lies in a private folder such as /root: show `nobody` those paths alone.
-        view = [str(self.bwrap), "--die-with-parent", "--dev-bind", "/", "/"]
-        for closed in set(barriers.values()):
-            view += ["--tmpfs", str(closed)]
-        for path in sorted(barriers):
+
+def _bwrap() -> Path:
+    if bwrap := find_program("bwrap"):
+        return bwrap.resolve()
+    raise SetupError(
+        "bubblewrap is not installed. Install it with `conda install -c conda-forge "
+        "bubblewrap` or `apt install bubblewrap`, or use `sandbox: docker`."
+    )
+
+
+def as_nobody(needed: list[Path]) -> list[str]:
+    """For root: the start of a command that runs as `nobody`, and can reach these paths."""
+    drop = ["setpriv", f"--reuid={NOBODY}", f"--regid={NOBODY}", "--clear-groups"]
+    barriers = {path: closed for path in needed if (closed := _closed_parent(path))}
+    if not barriers:
+        return drop
+    # Some lie in a private folder such as /root: put a folder with only those paths in its place.
+    view = [str(_bwrap()), "--die-with-parent", "--dev-bind", "/", "/"]
+    for closed in set(barriers.values()):
+        view += ["--tmpfs", str(closed)]
+    for path in sorted(barriers):
+        if barriers.keys().isdisjoint(path.parents):
             view += ["--dir", str(path.parent), "--bind-try", str(path), str(path)]
-        return [*view, "--cap-add", "ALL", *drop]
+    return [*view, "--cap-add", "ALL", *drop]
 
 
 def _closed_parent(path: Path) -> Path | None:

@@ -12,7 +12,7 @@ PREFIX = Path("/usr/local")
 
 @cache
 def python_mounts() -> dict[Path, Path]:
-    """The interpreter, its standard library and the shared libraries of both, by place in the box."""
+    """The interpreter, its standard library and their shared libraries, by place in the box."""
     base = Path(sys.base_prefix).resolve()
     executable = Path(getattr(sys, "_base_executable", sys.executable)).resolve()
     if base == Path("/usr"):

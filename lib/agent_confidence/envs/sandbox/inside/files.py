@@ -1,5 +1,5 @@
 """Builds, measures and hashes the box's files."""
-# ruff: noqa: PTH
+# ruff: noqa: PTH101, PTH103, PTH115, PTH123, PTH208, PTH211
 
 import errno
 import os

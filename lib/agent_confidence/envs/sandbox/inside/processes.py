@@ -1,10 +1,10 @@
 """Starts, confines and measures the box's processes."""
-# ruff: noqa: PTH
+# ruff: noqa: PTH116, PTH118, PTH123, PTH208
 
+import _signal as signal
 import ctypes
 import os
 import resource
-import _signal as signal
 import struct
 import time
 

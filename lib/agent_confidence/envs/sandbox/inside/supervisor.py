@@ -1,9 +1,9 @@
-"""Process 1 of a box. It answers the host's requests, a Python literal each, until the host goes."""
+"""Process 1 of a box. It answers the host's requests, each a Python literal, until it goes."""
 
+import _signal as signal
 import errno
 import os
 import select
-import _signal as signal
 import sys
 import time
 
