@@ -1,0 +1,114 @@
+"""JSON over HTTP to one server, from many threads, with time-outs and retries."""
+
+import threading
+from concurrent.futures import FIRST_COMPLETED, Future, InvalidStateError, wait
+from contextlib import suppress
+from typing import Any, TypeVar
+
+import httpx
+from pydantic import BaseModel, ValidationError
+from tenacity import Retrying, retry_if_exception_type, stop_after_attempt, wait_exponential_jitter
+
+from agent_confidence.errors import HarnessFault, SetupError
+from agent_confidence.models.vllm.api_key import ApiKey
+
+BACK_OFF = wait_exponential_jitter(initial=1, max=30)
+_LOOPBACK = ("127.0.0.1", "::1", "localhost")
+_BUSY = (httpx.codes.REQUEST_TIMEOUT, httpx.codes.TOO_MANY_REQUESTS)
+_QUOTED_CHARS = 400
+
+ReplyT = TypeVar("ReplyT", bound=BaseModel)
+
+
+class _PassingFault(HarnessFault):
+    """Another try may succeed."""
+
+
+class Client:
+    """An outage is a `HarnessFault`, and a refusal a `SetupError`. Neither holds the key."""
+
+    def __init__(self, url: str, key: ApiKey, seconds: float, attempts: int) -> None:
+        self.url = url.rstrip("/").removesuffix("/v1")
+        self._key, self._seconds, self._attempts = key, seconds, attempts
+        self._closed: Future[Any] = Future()
+        self._http = httpx.Client(
+            base_url=self.url,
+            headers=key.headers(),
+            # vLLM drops a connection that is idle for 5 s, which would race with its next use.
+            limits=httpx.Limits(max_connections=None, max_keepalive_connections=0),
+            trust_env=httpx.URL(url).host not in _LOOPBACK,  # A proxy can't reach our loopback.
+        )
+
+    def ask(self, path: str, shape: type[ReplyT], body: dict[str, Any] | None = None) -> ReplyT:
+        """POST `body`, or GET without one, and check the reply against `shape`."""
+        retrying = Retrying(
+            retry=retry_if_exception_type(_PassingFault),
+            stop=stop_after_attempt(self._attempts),
+            wait=BACK_OFF,
+            sleep=self._pause,
+            reraise=True,
+        )
+        content = retrying(self._exchange, path, body, self._seconds)
+        try:
+            return shape.model_validate_json(content, strict=True)
+        except ValidationError as error:
+            first = error.errors()[0]
+            problem = " ".join([*map(str, first["loc"]), first["msg"]])
+        # Raised out here so as not to carry the first error, which quotes the reply.
+        raise HarnessFault(f"{self.url}{path} gave a reply unlike vLLM's: {self.quote(problem)}")
+
+    def is_healthy(self, seconds: float) -> bool:
+        with suppress(_PassingFault):
+            self._exchange("/health", None, seconds)
+            return True
+        return False
+
+    def quote(self, text: str) -> str:
+        """The server's words, fit for a message."""
+        return " ".join(self._key.hide(text).split())[:_QUOTED_CHARS]
+
+    def close(self) -> None:
+        with suppress(InvalidStateError):
+            self._closed.set_result(None)
+        self._http.close()
+
+    def _pause(self, seconds: float) -> None:
+        wait([self._closed], seconds)
+
+    def _exchange(self, path: str, body: dict[str, Any] | None, seconds: float) -> bytes:
+        # Closing a socket doesn't wake its reader, so the reading is left to another thread.
+        outcome: Future[httpx.Response] = Future()
+
+        def send() -> None:
+            method = "GET" if body is None else "POST"
+            try:
+                outcome.set_result(self._http.request(method, path, json=body, timeout=seconds))
+            except Exception as error:
+                outcome.set_exception(error)
+
+        if not self._closed.done():
+            threading.Thread(target=send, name="vllm-request", daemon=True).start()
+            wait([outcome, self._closed], seconds, FIRST_COMPLETED)
+        if self._closed.done():
+            raise HarnessFault("the engine was closed")
+        if not outcome.done() or isinstance(outcome.exception(), httpx.TimeoutException):
+            raise _PassingFault(f"{self.url} gave no answer in {seconds:g} s")
+        if error := outcome.exception():
+            cause = self.quote(f"{type(error).__name__}: {error}")
+            raise _PassingFault(f"{self.url} can't be reached ({cause})")
+        return self._content(path, outcome.result())
+
+    def _content(self, path: str, response: httpx.Response) -> bytes:
+        if response.is_success:
+            return response.content
+        status = response.status_code
+        answer = f"{self.url}{path} answered {status}: {self.quote(response.text)}"
+        if response.is_server_error or status in _BUSY:
+            raise _PassingFault(answer)
+        if status in (httpx.codes.UNAUTHORIZED, httpx.codes.FORBIDDEN):
+            state = "holds a key that it refuses" if self._key.value else "is not set"
+            raise SetupError(
+                f"{answer}. The environment variable {self._key.variable} {state}: "
+                "set it to the server's API key"
+            )
+        raise SetupError(answer)

@@ -1,0 +1,119 @@
+"""The vLLM engine. The server's stops only save work: where a reply ends is decided here."""
+
+from collections.abc import Sequence
+from contextlib import closing
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
+
+from agent_confidence.digest import derived_seed
+from agent_confidence.episode import Finish
+from agent_confidence.errors import HarnessFault, SetupError
+from agent_confidence.models.engine import Generation, Request
+from agent_confidence.models.vllm.api_key import ApiKey
+from agent_confidence.models.vllm.client import Client
+from agent_confidence.models.vllm.completions import Token, complete, find_model
+from agent_confidence.models.vllm.server import Server, serve_command
+from agent_confidence.params import Setting
+
+if TYPE_CHECKING:
+    from agent_confidence.models.chat import Chat
+
+_CHECK_SECONDS = 10
+
+
+@dataclass(frozen=True)
+class VllmConversation:
+    """Holds nothing: the server caches prefixes by itself."""
+
+    engine: "VllmEngine"
+
+    def generate(self, request: Request) -> Generation:
+        return self.engine.generate(request)
+
+    def close(self) -> None:
+        pass
+
+
+class VllmEngine:
+    """Uses the server at `setting.vllm.url`, or else starts one, which `close` stops."""
+
+    def __init__(self, setting: Setting, chat: "Chat") -> None:
+        options = setting.vllm
+        self._chat = chat
+        self._server = server = None if options.url else Server(setting)
+        url = server.url if server else str(options.url)
+        key = server.key if server else ApiKey.read(options.api_key_variable)
+        self._client = Client(url, key, options.request_seconds, options.attempts)
+        try:
+            if server:
+                server.wait_until_ready(self._client, options.startup_seconds)
+            self._name, self.context_limit = find_model(self._client, setting.model)
+        except BaseException:
+            self.close()
+            raise
+
+    def converse(self, shared_prefix: Sequence[int] = ()) -> VllmConversation:
+        return VllmConversation(self)
+
+    def generate(self, request: Request) -> Generation:
+        token_ids: list[int] = []
+        logprobs: list[float] = []
+        top_ids: list[list[int]] = []
+        top_logprobs: list[list[float]] = []
+        while True:
+            for token in self._continue(request, token_ids):
+                token_ids.append(token.id)
+                logprobs.append(token.logprob)
+                top_ids.append(token.top_ids)
+                top_logprobs.append(token.top_logprobs)
+                # At every token, since the server misses a marker that two requests share.
+                if finish := self._reason_to_finish(request, token_ids):
+                    return Generation(token_ids, logprobs, top_ids, top_logprobs, finish)
+
+    def close(self) -> None:
+        self._client.close()
+        if self._server:
+            self._server.stop()
+
+    def _continue(self, request: Request, generated: list[int]) -> list[Token]:
+        rest = replace(
+            request,
+            token_ids=request.token_ids + generated,
+            max_tokens=request.max_tokens - len(generated),
+            # The same seed would repeat the first request's random draws.
+            seed=derived_seed(request.seed, len(generated)) if generated else request.seed,
+        )
+        try:
+            return complete(self._client, self._name, rest, self._chat.stop_ids)
+        except HarnessFault:
+            if self._server and (report := self._server.exit_report()):
+                raise HarnessFault(report) from None
+            raise
+
+    def _reason_to_finish(self, request: Request, generated: list[int]) -> Finish | None:
+        if generated[-1] in self._chat.stop_ids:
+            return "eos"
+        if (
+            (stop := request.stop)
+            and stop.marker in self._chat.decode(generated[-len(stop.marker) :])
+            and stop.is_complete(self._chat.decode(generated))
+        ):
+            return "action"
+        return "length" if len(generated) == request.max_tokens else None
+
+
+def check_vllm(setting: Setting) -> str:
+    """Say what the setting would generate with, or raise `SetupError`. Starts nothing."""
+    options = setting.vllm
+    if options.url is None:
+        return f"{serve_command(setting)[0]} is there, and will be started"
+    key = ApiKey.read(options.api_key_variable)
+    seconds = min(options.request_seconds, _CHECK_SECONDS)
+    with closing(Client(str(options.url), key, seconds, attempts=1)) as client:
+        try:
+            _, limit = find_model(client, setting.model)
+        except HarnessFault as fault:
+            raise SetupError(
+                f"{fault}. Start vLLM there, correct `vllm.url`, or remove it to have one started"
+            ) from None
+    return f"{client.url} serves {setting.model}, with a context of {limit:,} tokens"

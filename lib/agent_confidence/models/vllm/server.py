@@ -1,0 +1,127 @@
+"""A `vllm serve` of our own, for one setting."""
+
+import os
+import secrets
+import shutil
+import socket
+import sys
+import threading
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+from agent_confidence.errors import HarnessFault, SetupError
+from agent_confidence.models.hub import checkpoint_dtype, model_config
+from agent_confidence.models.vllm.api_key import ApiKey
+from agent_confidence.models.vllm.client import Client
+from agent_confidence.params import Setting
+from agent_confidence.processes import ServerProcess
+
+OWN_ENVIRONMENT = ".venv-vllm"
+_HOST = "127.0.0.1"
+_POLL_SECONDS = 0.2
+_HEALTH_SECONDS = 2
+_EXIT_SECONDS = 120
+_TAIL_CHARS = 3000
+
+
+def find_executable(name: str) -> Path:
+    """A path as it is; a name on PATH, or else in vLLM's environment beside ours."""
+    beside = Path(sys.prefix).parent / OWN_ENVIRONMENT / "bin"
+    folders = os.pathsep.join([*os.get_exec_path(), str(beside)])
+    if found := shutil.which(os.path.expanduser(name), path=folders):  # noqa: PTH111 (keeps "./")
+        return Path(found).absolute()
+    where = f"from {Path.cwd()}" if os.sep in name else f"on PATH or in {beside}"
+    raise SetupError(
+        f"no program {name!r} was found {where}. Install vLLM with `make gpu`, give its path as "
+        "`vllm.executable`, or give a running server as `vllm.url`"
+    )
+
+
+def serve_command(setting: Setting) -> list[str]:
+    """All but the address."""
+    executable = find_executable(setting.vllm.executable)
+    if any(word.replace("_", "-").startswith("--api-key") for word in setting.vllm.arguments):
+        raise SetupError("leave --api-key out of `vllm.arguments`: the server gets a random key")
+    config = model_config(setting)
+    # Replay attends to every earlier token, so an episode must stay within a sliding window.
+    window = config.get("use_sliding_window", True) and config.get("sliding_window")
+    limits = [setting.max_context, config.get("max_position_embeddings"), window]
+    options = {
+        "--revision": setting.revision,
+        "--dtype": checkpoint_dtype(setting) if setting.dtype == "auto" else setting.dtype,
+        "--max-model-len": min(filter(None, limits)),
+        "--generation-config": "vllm",
+    }
+    words = [str(word) for option in options.items() if option[1] for word in option]
+    return [str(executable), "serve", setting.model, *words, *setting.vllm.arguments]
+
+
+class Server:
+    def __init__(self, setting: Setting) -> None:
+        command = serve_command(setting)
+        with socket.create_server((_HOST, 0)) as probe:
+            port = probe.getsockname()[1]
+        self.url = f"http://{_HOST}:{port}"
+        self.key = ApiKey("VLLM_API_KEY", secrets.token_hex(16))
+        """Keeps the machine's other users out, and tells our server from another on its port."""
+        env = {"VLLM_NO_USAGE_STATS": "1", **os.environ}
+        env.pop(setting.vllm.api_key_variable, None)
+        env[self.key.variable] = self.key.value
+        # vLLM compiles kernels with programs that lie beside it.
+        env["PATH"] = os.pathsep.join([str(Path(command[0]).parent), *os.get_exec_path()])
+        self._lock = threading.Lock()
+        self._stopped = False
+        try:
+            self._process = ServerProcess([*command, "--host", _HOST, "--port", str(port)], env=env)
+        except OSError as error:
+            raise SetupError(f"{error}. Check `vllm.executable`, or run `make gpu`") from None
+
+    def wait_until_ready(self, client: Client, seconds: float) -> None:
+        deadline = time.monotonic() + seconds
+        while not client.is_healthy(_HEALTH_SECONDS):
+            if report := self.exit_report():
+                raise SetupError(report)
+            if time.monotonic() > deadline:
+                raise SetupError(
+                    f"vllm serve gave no answer in {seconds:g} s (`vllm.startup_seconds`). "
+                    + self._log_tail()
+                )
+            time.sleep(_POLL_SECONDS)
+
+    def exit_report(self) -> str | None:
+        """What there is to say if the server has ended unasked."""
+        with self._lock:
+            if self._stopped or (status := self._process.exit_status()) is None:
+                return None
+            return f"vllm serve ended with status {status}. {self._log_tail()}"
+
+    def stop(self) -> None:
+        """Return once its children are gone too: they hold the GPU's memory."""
+        with self._lock:
+            self._stopped = True
+            children = []
+            if self._process.exit_status() is None:
+                with suppress(psutil.NoSuchProcess):
+                    children = psutil.Process(self._process.pid).children(recursive=True)
+            self._process.stop()
+            deadline = time.monotonic() + _EXIT_SECONDS
+            while children := [child for child in children if _still_there_after_kill(child)]:
+                if time.monotonic() > deadline:
+                    raise HarnessFault(f"vLLM's process {children[0].pid} doesn't end when killed")
+                time.sleep(_POLL_SECONDS)
+
+    def _log_tail(self) -> str:
+        log = self.key.hide(self._process.last_output(10 * _TAIL_CHARS))
+        return f"Its log ends:\n{log[-_TAIL_CHARS:]}"
+
+
+def _still_there_after_kill(process: psutil.Process) -> bool:
+    try:
+        process.kill()
+        # A zombie has given back its memory once its other threads have ended.
+        return process.status() != psutil.STATUS_ZOMBIE or process.num_threads() > 1
+    except psutil.NoSuchProcess:
+        return False
