@@ -1,7 +1,6 @@
 """`cross_validate` against the same protocol written with scikit-learn's `GridSearchCV`."""
 
 import numpy as np
-from harness import report, timed
 from numpy.typing import NDArray
 from scipy.special import expit
 from sklearn.decomposition import PCA
@@ -11,6 +10,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from agent_confidence.evaluation import auroc, cross_validate, make_folds
+from harness import report, timed
 
 COMPONENTS = 64
 

@@ -4,12 +4,12 @@ from sklearn.decomposition import PCA
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
-from synthetic import make_matrix
 
 from agent_confidence.errors import InputError
 from agent_confidence.evaluation import Probe, auroc, projection
 from agent_confidence.evaluation.folds import stratified_folds
 from agent_confidence.evaluation.projection import fit_projection
+from synthetic import make_matrix
 
 
 @parametrize_with_checks([Probe(n_components=2, Cs=(1.0,))])

@@ -8,7 +8,6 @@ import pandas as pd
 import pytest
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import PredefinedSplit, cross_val_predict
-from synthetic import make_matrix
 
 from agent_confidence.errors import InputError
 from agent_confidence.evaluation import (
@@ -19,6 +18,7 @@ from agent_confidence.evaluation import (
     make_folds,
     out_of_fold,
 )
+from synthetic import make_matrix
 
 
 @pytest.fixture

@@ -4,10 +4,10 @@ from math import nan, sqrt
 
 import numpy as np
 import pytest
-from synthetic import make_episode, make_turn
 
 from agent_confidence.episode import States
 from agent_confidence.features import METHODS
+from synthetic import make_episode, make_turn
 
 MISSING = (nan, nan)
 PATH = [  # observation, reasoning, commitment, action

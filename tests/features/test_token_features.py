@@ -5,9 +5,9 @@ from statistics import fmean, pstdev
 
 import numpy as np
 import pytest
-from synthetic import make_episode, make_states, make_turn
 
 from agent_confidence.features import METHODS
+from synthetic import make_episode, make_states, make_turn
 
 STEPS = ([0.5, 1.0], [0.2, 0.2, 0.8], [0.9, 0.6, 0.6, 0.3])
 

@@ -7,7 +7,6 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
-from matplotlib.patheffects import withStroke
 from numpy.typing import ArrayLike, NDArray
 from scipy.special import expit
 from sklearn.preprocessing import StandardScaler
@@ -59,7 +58,7 @@ def path_figure(states: Sequence[States], success: ArrayLike, per_outcome: int =
         Line2D([], [], color=GUIDE, marker=marker, linestyle="", label=boundary.name.capitalize())
         for boundary, marker in BOUNDARY_MARKERS.items()
     ]
-    key.append(Line2D([], [], color=GUIDE, label="Longest episode, with its turns numbered"))
+    key.append(Line2D([], [], color=GUIDE, label="Longest episode, its actions numbered"))
     figure.legend(handles=key, loc="outside lower center", ncols=len(key))
     return figure
 
@@ -86,14 +85,14 @@ def _draw_path(axes: Axes, path: NDArray[np.float64], color: str) -> None:
 
 def _trace_path(axes: Axes, path: NDArray[np.float64], color: str) -> None:
     stops = _stops(path)
-    arrow = {"arrowstyle": "-|>", "color": color, "linewidth": 0.9, "mutation_scale": 8}
+    arrow = {"arrowstyle": "-|>", "color": color, "linewidth": 0.9, "shrinkB": 5}
     for start, end in zip(stops[:-1], stops[1:], strict=True):
         axes.annotate("", end, start, arrowprops=arrow)
     for boundary, marker in BOUNDARY_MARKERS.items():
         axes.plot(*path[:, boundary].T, marker, color=color, markeredgecolor="black", markersize=5)
-    halo = [withStroke(linewidth=2, foreground="white")]
+    disc = {"boxstyle": "circle,pad=0.15", "facecolor": "white", "edgecolor": color}
     for turn, action in enumerate(path[:, Boundary.ACTION], start=1):
-        axes.annotate(str(turn), action, (4, 4), textcoords="offset points", path_effects=halo)
+        axes.annotate(str(turn), action, ha="center", va="center", size=7, bbox=disc)
 
 
 @styled
@@ -148,7 +147,7 @@ def probe_figure(probe: Probe, method: str) -> Figure:
     choice.plot(exponents, mean, "o-", color=color, label="Their mean")
     choice.plot(np.log10(probe.C_), mean.min(), "ko", markersize=9, fillstyle="none")
     choice.axhline(base_rate_brier(labels.mean()), color=GUIDE, linestyle="--", label="Base rate")
-    choice.set_xticks(exponents, [f"{C:g}" for C in probe.Cs])
+    choice.set_xticks(exponents, [f"$10^{{{power:.2g}}}$" for power in exponents], parse_math=True)
     choice.set(title=f"The inner folds choose C = {probe.C_:g}", xlabel="C", ylabel="Brier score")
 
     span = np.linspace(logits.min(), logits.max(), 200)

@@ -13,6 +13,7 @@ from matplotlib.ticker import MaxNLocator
 from sklearn.metrics import roc_curve
 
 from agent_confidence.evaluation import auroc, base_rate_brier, brier, ece, reliability_bins
+from agent_confidence.report import inputs
 from agent_confidence.report.inputs import PAPER_SPLIT, by_method, method_label, summaries
 from agent_confidence.report.notes import chance_margin
 from agent_confidence.report.style import GUIDE, PAGE_WIDTH, method_look, new_figure, styled, wrap
@@ -73,7 +74,10 @@ def roc_figure(predictions: pd.DataFrame, setting: str, split: str = PAPER_SPLIT
         axes.plot(
             false_positives, true_positives, color=look.color, linestyle=look.linestyle, label=label
         )
-    axes.set(xlabel="Share of failures accepted", ylabel="Share of successes accepted")
+    axes.set(
+        xlabel="False positive rate (failures accepted)",
+        ylabel="True positive rate (successes accepted)",
+    )
     figure.legend(loc="outside lower center", ncols=2, title="AUROC", handlelength=3)
     return figure
 
@@ -126,7 +130,8 @@ def methods_figure(
     row_height = max(0.085 * len(methods) + 0.15, 0.9 / len(rows), 0.45)
     key_rows = ceil((len(methods) + 2) / 6)
     figure = new_figure(PAGE_WIDTH, 0.5 + 0.2 * key_rows + row_height * len(rows))
-    panels = dict(zip(METRICS, figure.subplots(1, len(METRICS), sharey=True), strict=True))
+    columns = figure.subplots(1, len(METRICS), sharey=True, gridspec_kw={"wspace": 0.06})
+    panels = dict(zip(METRICS, columns, strict=True))
     position = {row.setting: index for index, row in enumerate(rows)}
 
     key: list[Line2D | Patch] = []
@@ -159,7 +164,11 @@ def methods_figure(
         for index in range(1, len(rows)):
             axes.axhline(index - 0.5, color=BAND, linewidth=0.6)
     panels["ece"].set_xlim(left=0)
-    names = [f"{wrap(row.setting, 28)}\nn = {row.episodes:,}" for row in rows]
+    models, benchmarks = inputs.model_labels(rows), inputs.benchmark_labels(rows)
+    names = [
+        f"{wrap(models[row.model], 32)}\n{wrap(benchmarks[row.setting], 32)}, n = {row.episodes:,}"
+        for row in rows
+    ]
     panels["auroc"].set_yticks(range(len(rows)), names)
     panels["auroc"].set_ylim(len(rows) - 0.5, -0.5)
     key += [

@@ -11,6 +11,7 @@ import pandas as pd
 TEXT_WIDTH = 100
 GAP = "  "
 
+_SHRINK_TO_FIT = r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}"
 _LATEX = str.maketrans(
     {character: f"\\{character}" for character in "&%$#_{}"}
     | {
@@ -68,8 +69,12 @@ class Table:
         return "\n\n".join(parts).rstrip() + "\n"
 
     def latex(self) -> str:
-        """A `table*` float, for `\\input` in a document that loads booktabs."""
-        lines = [r"% Needs \usepackage{booktabs}.", r"\begin{table*}", r"\centering\footnotesize"]
+        """A `table*` float, for `\\input` in a document that loads booktabs and graphicx."""
+        lines = [
+            r"% Needs \usepackage{booktabs,graphicx}.",
+            r"\begin{table*}",
+            r"\centering\footnotesize",
+        ]
         lines += [r"\setlength{\tabcolsep}{4pt}", rf"\caption{{{_latex(self.caption)}}}"]
         for title, panel in self._titled():
             lines += [rf"\par\medskip {_latex(title)}\par\smallskip", *_latex_grid(panel)]
@@ -136,7 +141,7 @@ def _markdown_grid(panel: Panel) -> str:
 
 
 def _latex(text: str) -> str:
-    return one_line(text).translate(_LATEX)
+    return re.sub("-(?=-)", "-{}", one_line(text).translate(_LATEX))
 
 
 def _latex_grid(panel: Panel) -> list[str]:
@@ -148,12 +153,16 @@ def _latex_grid(panel: Panel) -> list[str]:
         return " & ".join(texts) + r" \\"
 
     *spanning, header = panel.headers
-    lines = [rf"\begin{{tabular}}{{l{'r' * (len(header) - 1)}}}", r"\toprule"]
+    lines = [
+        _SHRINK_TO_FIT + "{%",
+        rf"\begin{{tabular}}{{l{'r' * (len(header) - 1)}}}",
+        r"\toprule",
+    ]
     for row in spanning:
         rules = (rf"\cmidrule(lr){{{at.start + 1}-{at.stop}}}" for c, at in _placed(row) if c.text)
         lines += [line(row), " ".join(rules)]
     lines += [line(header), r"\midrule", *map(line, panel.rows)]
-    return [*lines, r"\bottomrule", r"\end{tabular}"]
+    return [*lines, r"\bottomrule", r"\end{tabular}}"]
 
 
 def _fill(text: str, indent: str = "") -> str:

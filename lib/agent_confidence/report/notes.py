@@ -40,10 +40,12 @@ def switch_notes(rows: list[Summary]) -> list[str]:
 
 
 def _sample_size_note(rows: list[Summary]) -> str:
-    margins = "; ".join(
+    ranked = sorted(rows, key=chance_margin)
+    extremes = ranked if len(ranked) < 3 else [ranked[0], ranked[-1]]
+    margins = ", and up to ".join(
         f"±{chance_margin(row):.2f} in {row.setting} "
         f"({row.successes:,} successes, {row.failures:,} failures)"
-        for row in rows
+        for row in extremes
     )
     return (
         f"A sample shows only so much. Random guesses score an AUROC of 0.5 {margins}. "

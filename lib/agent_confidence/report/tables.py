@@ -109,7 +109,9 @@ def trajectory_table(settings: pd.DataFrame) -> Table:
         | {f"turns_{n}": row.turn_counts.get(n, 0) for n in lengths}
         for row in rows
     )
-    caption = "Tasks, success rates and turns. Excluded episodes are in no other figure."
+    caption = (
+        "Tasks, success rates and turns. Excluded episodes count nowhere but in their own column."
+    )
     return Table(2, caption, [_success_panel(rows), counts, turns], notes.switch_notes(rows), frame)
 
 

@@ -1,0 +1,124 @@
+import numpy as np
+import pytest
+from matplotlib.colors import to_hex
+
+from agent_confidence.episode import Boundary
+from agent_confidence.evaluation import Probe, auroc, reliability_bins
+from agent_confidence.features import METHODS, feature_table
+from agent_confidence.report.diagnostics import feature_figure, path_figure, probe_figure
+from agent_confidence.report.figures import (
+    methods_figure,
+    outcome_figure,
+    reliability_figure,
+    roc_figure,
+)
+from agent_confidence.report.style import method_look
+from agent_confidence.report.tables import metrics_table
+from synthetic import (
+    make_episode,
+    make_matrix,
+    make_population,
+    make_results,
+    make_states,
+    make_turn,
+)
+
+
+def assert_nothing_is_clipped(figure):
+    figure._repr_png_()
+    drawn = figure.get_tightbbox()
+    assert figure.bbox_inches.padded(0.02).count_contains(drawn.corners()) == 4
+
+
+def test_reliability_shows_each_bins_rate_and_count():
+    _, predictions = make_results(methods=["arp"])
+    bins = reliability_bins(predictions["success"], predictions["confidence"]).dropna()
+    curve, counts = reliability_figure(predictions, "setting-0").axes
+    np.testing.assert_allclose(curve.lines[-1].get_xydata(), bins[["confidence", "success_rate"]])
+    assert [int(text.get_text()) for text in counts.texts] == bins["count"].tolist()
+
+
+def test_a_roc_curve_encloses_its_auroc():
+    _, predictions = make_results(methods=["arp"])
+    curve = roc_figure(predictions, "setting-0").axes[0].lines[-1]
+    area = auroc(predictions["success"], predictions["confidence"])
+    assert np.trapezoid(curve.get_ydata(), curve.get_xdata()) == pytest.approx(area)
+    assert curve.get_label() == f"ARP: {area:.3f}"
+
+
+def test_successes_point_up_and_failures_down():
+    _, predictions = make_results(methods=["arp"])
+    predictions["confidence"] = predictions["success"] * 1.0
+    bars = outcome_figure(predictions, "setting-0").axes[0].patches
+    assert [(round(bar.get_x(), 1), bar.get_height()) for bar in bars] == [(0.9, 21), (0, -39)]
+
+
+def test_methods_stand_in_their_settings_rows():
+    frames = make_results({}, {"successes": 2}, {}, methods=["htc"])
+    figure = methods_figure(*frames)
+    for axes, metric in zip(figure.axes, ("auroc", "brier", "ece"), strict=True):
+        expected = np.column_stack([metrics_table(*frames)[metric], range(3)])
+        np.testing.assert_allclose(axes.lines[0].get_xydata(), expected)
+        assert [text.get_text() for text in axes.texts] == ["not estimable\n(2 of 60 succeed)"]
+
+
+@pytest.mark.parametrize("methods", [["mine"], ["arp", "mine"]])
+def test_a_method_keeps_its_colour_in_any_company(methods):
+    settings, predictions = make_results(methods=methods)
+    colours = [
+        reliability_figure(predictions, "setting-0").axes[-1].patches[0].get_facecolor(),
+        roc_figure(predictions, "setting-0").axes[0].lines[-1].get_color(),
+        outcome_figure(predictions, "setting-0").axes[-1].patches[0].get_facecolor(),
+        methods_figure(settings, predictions).axes[0].lines[-1].get_color(),
+    ]
+    assert set(map(to_hex, colours)) == {to_hex(method_look("mine").color)}
+
+
+def test_registered_methods_differ_in_colour(monkeypatch):
+    for name in ("first", "second", "third"):
+        monkeypatch.setitem(METHODS, name, METHODS["arp"])
+    assert len({method_look(name).color for name in METHODS}) == len(METHODS)
+
+
+def test_long_and_odd_names_fit_and_stay_text():
+    name = r"$\undefined$ " + "long-name" * 9
+    frames = make_results({"setting": name, "model": name}, methods=["arp", name[:30]])
+    assert_nothing_is_clipped(methods_figure(*frames))
+    for draw in (reliability_figure, roc_figure, outcome_figure):
+        assert_nothing_is_clipped(draw(frames[1], name))
+
+
+def test_a_path_steps_over_missing_boundaries():
+    episode = make_episode([make_turn(), make_turn(reasoning=False)])
+    figure = path_figure([make_states(episode)], [False])
+    successes, failures = figure.axes
+    assert not successes.lines
+    assert len(failures.lines[0].get_xydata()) == 2 * len(Boundary) - 1
+    assert [text.get_text() for text in failures.texts if text.get_text()] == ["1", "2"]
+    assert_nothing_is_clipped(figure)
+
+
+def test_the_feature_figure_leads_with_the_most_telling_feature():
+    pairs = make_population(30)
+    success = np.array([episode.success for episode, _ in pairs])
+    table = feature_table(METHODS["ltd"], pairs).assign(telling=1.0 - success)
+    figure = feature_figure(table, success, count=5)
+    names = [label.get_text() for label in figure.axes[0].get_yticklabels()]
+    assert (len(names), names[0]) == (5, "telling")
+    assert_nothing_is_clipped(figure)
+
+
+def test_the_feature_figure_takes_a_population_of_one_outcome():
+    figure = feature_figure(feature_table(METHODS["logprob"], make_population(4)), [0] * 4)
+    assert [text.get_text() for text in figure.legends[0].texts] == ["Failure (4)"]
+
+
+def test_the_probe_figure_marks_the_chosen_c_and_draws_the_map():
+    probe = Probe().fit(*make_matrix())
+    figure = probe_figure(probe, "htc")
+    choice, platt = figure.axes
+    chosen = [np.log10(probe.C_), probe.inner_brier_.mean(axis=0).min()]
+    assert any(line.get_xydata().tolist() == [chosen] for line in choice.lines)
+    logits, confidence = platt.lines[1].get_data()
+    np.testing.assert_allclose(confidence, probe.platt_(logits))
+    assert_nothing_is_clipped(figure)
