@@ -1,25 +1,24 @@
-"""An account and a connection of one's own, with limits that no query can lift."""
+"""A connection that gets over whatever a query does, with limits that no query can lift."""
 
 import re
-import socket
-import time
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any
 
 import pymysql
 from pymysql.constants import CR, ER
 
+from agent_confidence.envs.sql.meter import MeteredSocket, OverLimit
 from agent_confidence.envs.sql.reward import Row
-from agent_confidence.envs.sql.server import ANSWER_SECONDS, MySqlServer
+from agent_confidence.envs.sql.server import ANSWER_SECONDS, MAX_VALUE_BYTES, MySqlServer
 from agent_confidence.errors import HarnessFault
 from agent_confidence.params import Limits
 
-MAX_QUERY_CHARS = 100_000
+MAX_QUERY_CHARS = 30_000
+HOUSEKEEPING = Limits(seconds=ANSWER_SECONDS)
 OUT_OF_MEMORY = 4082  # ER_DA_CONN_LIMIT
+OUT_OF_DISK = frozenset({ER.RECORD_FILE_FULL, ER.ERROR_ON_WRITE, 3})  # 3 is EE_WRITE
 CONNECTION_ENDED = frozenset({
     CR.CR_SERVER_GONE_ERROR, CR.CR_SERVER_LOST, ER.SERVER_SHUTDOWN, ER.QUERY_INTERRUPTED,
-    ER.NET_PACKET_TOO_LARGE,
 })  # fmt: skip
 SERVER_WIDE_NAMES = re.compile(r"get_lock|^\s*xa\s", re.IGNORECASE)
 """Named locks and XA transactions need no privilege, and all connections share their names."""
@@ -31,51 +30,20 @@ class Result:
     rows: tuple[Row, ...] | None = None
     """None where the statement has no result set, or failed."""
     error: str | None = None
-    timed_out: bool = False
-
-
-class _OutOfTime(Exception):
-    pass
-
-
-class _TooLarge(Exception):
-    pass
-
-
-class _MeteredSocket(socket.socket):
-    """Stops a reply on our side. A hint or a session variable can lift the server's own timer."""
-
-    def allow(self, seconds: float, size: int) -> None:
-        self.deadline = time.monotonic() + seconds
-        self.bytes_left = size
-        self.settimeout(ANSWER_SECONDS)
-
-    def recv_into(self, *arguments: Any, **options: Any) -> int:
-        seconds_left = self.deadline - time.monotonic()
-        if seconds_left <= 0:
-            raise _OutOfTime
-        self.settimeout(seconds_left)
-        try:
-            received = super().recv_into(*arguments, **options)
-        except TimeoutError:
-            raise _OutOfTime from None
-        self.bytes_left -= received
-        if self.bytes_left < 0:
-            raise _TooLarge
-        return received
+    aborted: bool = False
+    """Whether a limit or an interrupt ended the query, and the connection with it."""
 
 
 class Client:
     """Whatever a query does comes back as a `Result`; only a dead server is a `HarnessFault`."""
 
-    def __init__(self, server: MySqlServer, database: str, limits: Limits) -> None:
-        self.server, self.database, self.limits = server, database, limits
-        self.account = server.add_account()
+    def __init__(self, server: MySqlServer, account: str, database: str, limits: Limits) -> None:
+        self.server, self.account, self.database, self.limits = server, account, database, limits
         self._connect()
 
     def _connect(self) -> None:
-        self._socket = _MeteredSocket(socket.AF_UNIX)
-        self._allow_housekeeping()
+        self._socket = MeteredSocket(self.server.memory)
+        self._socket.allow(HOUSEKEEPING)
         self._connection = pymysql.connect(
             user=self.account,
             database=self.database,
@@ -86,24 +54,21 @@ class Client:
         try:
             self._socket.connect(self.server.socket)
             self._connection.connect(self._socket)
-        except (OSError, pymysql.Error, _OutOfTime) as error:
+        except (OSError, pymysql.Error, OverLimit) as error:
             self._socket.close()
             raise HarnessFault(f"can't connect to the MySQL server: {error!r}") from error
-
-    def _allow_housekeeping(self) -> None:
-        self._socket.allow(ANSWER_SECONDS, 2**16)
 
     def _ensure_connected(self) -> None:
         """An earlier action may have ended the connection, at once or by an idle time-out."""
         if self._connection.open:
-            with suppress(pymysql.Error, _OutOfTime):
-                self._allow_housekeeping()
+            with suppress(pymysql.Error, OverLimit):
+                self._socket.allow(HOUSEKEEPING)
                 self._connection.ping(reconnect=False)
                 return
-        self._disconnect()
+        self.close()
         self._connect()
 
-    def _disconnect(self) -> None:
+    def close(self) -> None:
         with suppress(pymysql.Error):  # it is closed already
             self._connection.close()
 
@@ -113,36 +78,45 @@ class Client:
         if SERVER_WIDE_NAMES.search(query):
             return Result(error="Named locks and XA transactions are not available.")
         self._ensure_connected()
-        limits = self.limits
-        self._socket.allow(limits.seconds, limits.output_kb * 2**10)
-        cursor = self._connection.cursor()
+        self._socket.allow(self.limits)
         try:
-            cursor.execute(query.encode(errors="replace"))  # type: ignore[arg-type]
-        except _OutOfTime:
-            return self._abort(f"The query was stopped after {limits.seconds:g} s.", timed_out=True)
-        except _TooLarge:
-            return self._abort(f"The result is larger than {limits.output_kb} KB.")
+            return self._execute(query)
+        except OverLimit as over:
+            return self._abort(over.args[0])
         except (ValueError, ArithmeticError):  # the query chose another character set
-            return self._abort("The result is not UTF-8 text.")
+            return self._abort("encoding")
         except pymysql.Error as error:
             if error.args[0] == OUT_OF_MEMORY:
-                return self._abort(f"The query used more than {limits.memory_mb} MB of memory.")
+                return self._abort("memory")
+            if error.args[0] in OUT_OF_DISK:
+                return self._abort("disk")
             if error.args[0] in CONNECTION_ENDED or not self._connection.open:
-                return self._abort("The query was interrupted.")
+                return self._abort("interrupt")
             return Result(error=str(error.args[-1]))
+
+    def _execute(self, query: str) -> Result:
+        cursor = self._connection.cursor()
+        cursor.execute(query.encode(errors="replace").decode())  # without lone surrogates
+        warnings = self._connection.show_warnings() if cursor.warning_count else ()
+        if any(code == ER.WARN_ALLOWED_PACKET_OVERFLOWED for _, code, _ in warnings):
+            # MySQL would put a NULL in its place, without a word.
+            return Result(error=f"A computed value is larger than {MAX_VALUE_BYTES // 2**10} KB.")
         if cursor.description is None:
             return Result()
-        if cursor.rowcount > limits.rows:
-            return Result(error=f"The result has more than {limits.rows} rows.")
+        if cursor.rowcount > self.limits.rows:
+            return Result(error=f"The result has more than {self.limits.rows} rows.")
         return Result(tuple(column[0] for column in cursor.description), tuple(cursor.fetchall()))
 
-    def _abort(self, cause: str, timed_out: bool = False) -> Result:
+    def _abort(self, cause: str) -> Result:
         """Killing the connection also proves that the server is alive, and the cause the query."""
-        self._disconnect()
+        self.close()
         self.server.kill(self._connection.thread_id())
-        return Result(error=f"{cause} The connection was reset.", timed_out=timed_out)
-
-    def close(self) -> None:
-        self._disconnect()
-        with suppress(HarnessFault):  # the account went with the server
-            self.server.drop_account(self.account)
+        notice = {
+            "time": f"The query was stopped after {self.limits.seconds:g} s.",
+            "output": f"The result is larger than {self.limits.output_kb} KB.",
+            "memory": f"The query used more than {self.limits.memory_mb} MB of memory.",
+            "disk": "The query's temporary files grew too large.",
+            "interrupt": "The query was interrupted.",
+            "encoding": "The result is not UTF-8 text.",
+        }[cause]
+        return Result(error=f"{notice} The connection was reset.", aborted=True)

@@ -10,7 +10,7 @@ from agent_confidence.digest import digest
 from agent_confidence.envs.base import Environment, Finding, Observation
 from agent_confidence.envs.sql.client import Client, Result
 from agent_confidence.envs.sql.reward import reward
-from agent_confidence.envs.sql.server import MySqlServer
+from agent_confidence.envs.sql.server import GOLD_ACCOUNT, MySqlServer
 from agent_confidence.envs.sql.tasks import (
     PAPER_EXCLUDES,
     SqlTask,
@@ -19,7 +19,7 @@ from agent_confidence.envs.sql.tasks import (
     read_dump,
 )
 from agent_confidence.errors import HarnessFault, InputError
-from agent_confidence.params import EnvParams
+from agent_confidence.params import EnvParams, Limits
 
 AUDIT_RUNS = 3
 
@@ -55,7 +55,7 @@ class SqlEnvironment(Environment[SqlTask]):
 
     @cached_property
     def _dump_digests(self) -> dict[str | None, str]:
-        return {name: digest(read_dump(path).hex()) for name, path in self._dumps.items()}
+        return {name: digest(read_dump(path)) for name, path in self._dumps.items()}
 
     def fingerprint(self, task: SqlTask) -> str:
         return digest(task.model_dump(exclude={"dump"}), self._dump_digests[task.dump])
@@ -63,7 +63,11 @@ class SqlEnvironment(Environment[SqlTask]):
     def statement(self, task: SqlTask) -> str:
         if not (self.params.show_schema and task.db_tables):
             return task.query
-        tables = [f"{table}({', '.join(columns)})" for table, columns in task.db_tables.items()]
+        tables = [
+            f"{table}({', '.join(columns)})"
+            for table, columns in task.db_tables.items()
+            if table != "sqlite_sequence"  # a leftover of Spider's SQLite, which the dump lacks
+        ]
         return "\n".join([task.query, "Tables:", *tables])
 
     def open(self) -> None:
@@ -88,12 +92,12 @@ class SqlEnvironment(Environment[SqlTask]):
             raise
         return server
 
-    def _load(self, server: MySqlServer, path: Path, script: bytes) -> None:
+    def _load(self, server: MySqlServer, path: Path, script: str) -> None:
         wanted = {task.db.lower() for task in self._tasks if self._dumps[task.dump] == path}
         before = server.databases()
         if shared := wanted & before:
             raise InputError(f"{path}: another dump also has the database {min(shared)!r}")
-        makes_databases = re.search(rb"(?im)^[ \t]*CREATE\s+(DATABASE|SCHEMA)\b", script)
+        makes_databases = re.search(r"(?im)^[ \t]*CREATE\s+(DATABASE|SCHEMA)\b", script)
         for database in [None] if makes_databases else sorted(wanted):
             if problem := server.load(script, database):
                 raise InputError(f"{path}, {problem}")
@@ -114,17 +118,18 @@ class SqlEnvironment(Environment[SqlTask]):
             return self._server
 
     def start(self, task: SqlTask) -> "SqlSession":
-        return SqlSession(task, Client(self._live_server(), task.db, self.params.limits))
+        return SqlSession(self._live_server(), task, self.params.limits)
 
     def audit(self, task: SqlTask) -> list[Finding]:
         findings = []
         if self.params.tasks == "intercode" and task.id in PAPER_EXCLUDES:
             detail = "the paper's Appendix D leaves it out"
             findings.append(Finding(kind="listed_by_paper", detail=detail, excludes=True))
-        with closing(Client(self._live_server(), task.db, self.params.limits)) as client:
+        server = self._live_server()
+        with closing(Client(server, GOLD_ACCOUNT, task.db, self.params.limits)) as client:
             first = client.run(task.gold)
             if first.rows is None:
-                detail = describe(first, client.account).text if first.error else "no result set"
+                detail = first.error or "the gold has no result set"
                 return [Finding(kind="broken_gold", detail=detail, excludes=True), *findings]
             again = (client.run(task.gold).rows for _ in range(AUDIT_RUNS - 1))
             if any(rows is None or reward(rows, first.rows) != 1 for rows in again):
@@ -137,8 +142,9 @@ class SqlEnvironment(Environment[SqlTask]):
 
 
 class SqlSession:
-    def __init__(self, task: SqlTask, client: Client) -> None:
-        self._task, self._client = task, client
+    def __init__(self, server: MySqlServer, task: SqlTask, limits: Limits) -> None:
+        self._server, self._task, self._limits = server, task, limits
+        self._client = Client(server, server.add_account(), task.db, limits)
         self._last = Result()
 
     def step(self, action: str) -> Observation:
@@ -149,14 +155,15 @@ class SqlSession:
         if self._last.rows is None:
             return 0.0
         # A client of its own, since the agent may have changed the settings of its connection.
-        with closing(Client(self._client.server, self._task.db, self._client.limits)) as client:
+        with closing(Client(self._server, GOLD_ACCOUNT, self._task.db, self._limits)) as client:
             gold = client.run(self._task.gold)
-        if gold.timed_out:
-            raise HarnessFault(f"the gold of task {self._task.id} ran out of time")
+        if gold.aborted:
+            raise HarnessFault(f"the gold of task {self._task.id} did not finish: {gold.error}")
         return 0.0 if gold.rows is None else reward(self._last.rows, gold.rows)
 
     def close(self) -> None:
         self._client.close()
+        self._server.drop_account(self._client.account)
 
 
 def describe(result: Result, account: str) -> Observation:

@@ -5,12 +5,14 @@ import re
 import secrets
 import shlex
 import subprocess
+import sys
 import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+import psutil
 import pymysql
 from pymysql.constants import CLIENT, ER
 from pymysql.cursors import Cursor
@@ -22,8 +24,12 @@ from agent_confidence.processes import ServerProcess
 
 VERSION = "8.4"
 HOW_TO_INSTALL = f"micromamba install -c conda-forge mysql-server={VERSION}"
+GOLD_ACCOUNT = "gold_reader"
 STARTUP_SECONDS = 300
 ANSWER_SECONDS = 60
+MAX_VALUE_BYTES = 2**17
+"""Of a value that a query computes. MySQL can't be interrupted within one row's expressions."""
+SPARE_FILE_BYTES = 64 * 2**20
 SYSTEM_DATABASES = frozenset({"information_schema", "mysql", "performance_schema", "sys"})
 
 OPTIONS = [
@@ -47,6 +53,7 @@ OPTIONS = [
     "--innodb-flush-log-at-trx-commit=0",
     "--innodb-flush-method=nosync",
     "--innodb-file-per-table=OFF",
+    "--innodb-autoextend-increment=4",
     "--innodb-redo-log-capacity=16M",
     "--innodb-use-native-aio=OFF",
     "--tls-version=",
@@ -86,7 +93,7 @@ class MySqlServer:
             [str(mysqld), "--no-defaults", *as_root, *OPTIONS, *places, f"--socket={self.socket}"]
         )
         self.process = ServerProcess(
-            ["/bin/sh", "-c", f"{command} --initialize-insecure && exec {command}"],
+            ["/bin/sh", "-c", f"trap '' XFSZ; {command} --initialize-insecure && exec {command}"],
             scratch=self.folder,
             grace_seconds=0,
         )
@@ -131,7 +138,7 @@ class MySqlServer:
             cursor.execute("SHOW DATABASES")
             return {name for (name,) in cursor} - SYSTEM_DATABASES
 
-    def load(self, script: bytes, database: str | None = None) -> str | None:
+    def load(self, script: str, database: str | None = None) -> str | None:
         """Run a dump, in a new `database` if one is named. Returns what is wrong with it."""
         with self._as_root(seconds=None) as cursor:
             done = 0
@@ -139,7 +146,7 @@ class MySqlServer:
                 if database:
                     cursor.execute(f"CREATE DATABASE {quoted(database)}")
                     cursor.execute(f"USE {quoted(database)}")
-                cursor.execute(script)  # type: ignore[arg-type]
+                cursor.execute(script)
                 done = 1
                 while cursor.nextset():
                     done += 1
@@ -157,16 +164,30 @@ class MySqlServer:
             for account in set(cursor) - {("root", "localhost")}:
                 cursor.execute("DROP USER %s@%s", account)
             cursor.execute("CREATE ROLE reader")
+            cursor.execute("CREATE USER %s@localhost DEFAULT ROLE reader", (GOLD_ACCOUNT,))
             for database in sorted(databases):
                 cursor.execute(f"GRANT SELECT, SHOW VIEW ON {quoted(database)}.* TO reader")
                 cursor.execute(f"SHOW TABLES FROM {quoted(database)}")
                 for (table,) in cursor.fetchall():
                     cursor.execute(f"ANALYZE TABLE {quoted(database)}.{quoted(table)}")
-            cursor.execute(
-                "SET GLOBAL read_only = ON, GLOBAL max_prepared_stmt_count = 0,"
-                " GLOBAL max_allowed_packet = %s, GLOBAL connection_memory_limit = %s",
-                (2 * limits.output_kb * 2**10, limits.memory_mb * 2**20),
+            cursor.execute("SET GLOBAL read_only = ON, GLOBAL max_prepared_stmt_count = 0")
+            cursor.execute("SET GLOBAL max_allowed_packet = %s", (MAX_VALUE_BYTES,))
+            cursor.execute("SET GLOBAL connection_memory_limit = %s", (limits.memory_mb * 2**20,))
+            cursor.execute(  # by default, that limit overlooks strings and variables
+                "UPDATE performance_schema.setup_instruments SET flags = 'controlled'"
+                " WHERE name LIKE 'memory/sql/%' AND properties NOT LIKE '%global_statistics%'"
             )
+        if sys.platform == "linux":  # MySQL itself has no limit on a query's temporary files
+            largest = max(path.stat().st_size for path in self.folder.glob("data/*"))
+            size = max(limits.disk_mb * 2**20, largest + SPARE_FILE_BYTES)
+            with suppress(ValueError, psutil.AccessDenied):  # a lower limit is in force
+                psutil.Process(self.process.pid).rlimit(psutil.RLIMIT_FSIZE, (size, size))
+
+    def memory(self) -> int:
+        """Resident bytes; 0 once the server is gone."""
+        with suppress(psutil.NoSuchProcess):
+            return psutil.Process(self.process.pid).memory_info().rss
+        return 0
 
     def add_account(self) -> str:
         """A new reader. MySQL lets only the same account see or kill a connection's queries."""
@@ -176,7 +197,7 @@ class MySqlServer:
         return account
 
     def drop_account(self, account: str) -> None:
-        with self._as_root() as cursor:
+        with suppress(HarnessFault), self._as_root() as cursor:  # or it went with the server
             cursor.execute("DROP USER %s@localhost", (account,))
 
     def kill(self, connection_id: int) -> None:

@@ -46,20 +46,19 @@ def dump_path(task: SqlTask, source: str) -> Path:
     return (Path(source).expanduser().parent / Path(task.dump).expanduser()).resolve()
 
 
-def read_dump(path: Path) -> bytes:
-    """The dump's statements, the same whichever system's editor saved them."""
+def read_dump(path: Path) -> str:
     try:
-        with path.open("rb") as file:  # as bytes, since a dump may hold binary values
-            script = file.read(MAX_DUMP_MEGABYTES * 2**20 + 1)
+        if path.stat().st_size > MAX_DUMP_MEGABYTES * 2**20:
+            raise InputError(f"{path}: the dump is larger than {MAX_DUMP_MEGABYTES} MB")
+        script = path.read_text("utf-8-sig")
     except OSError as error:
         raise InputError(f"{path}: can't read this dump: {error.strerror}") from None
-    if len(script) > MAX_DUMP_MEGABYTES * 2**20:
-        raise InputError(f"{path}: the dump is larger than the limit of {MAX_DUMP_MEGABYTES} MB")
-    if b"\0" in script[:1000]:
-        raise InputError(f"{path}: the dump is not UTF-8 text; unpack it, or save it as UTF-8")
-    script = script.removeprefix(b"\xef\xbb\xbf").replace(b"\r\n", b"\n")
-    if found := re.search(rb"(?im)^DELIMITER +\S+$", script):
-        line = script.count(b"\n", 0, found.start()) + 1
+    except UnicodeDecodeError:  # MySQL would cut such values short, often without a word
+        raise InputError(
+            f"{path}: the dump is not UTF-8 text. Save it as UTF-8, or make it with --hex-blob."
+        ) from None
+    if found := re.search(r"(?im)^DELIMITER +\S+$", script):
+        line = script.count("\n", 0, found.start()) + 1
         raise InputError(
             f"{path}, line {line}: DELIMITER is a command of the mysql client, not SQL. "
             "Make the dump with --skip-triggers and without --routines."
