@@ -5,7 +5,7 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any
 
-from pydantic import BaseModel, StrictInt, StrictStr
+from pydantic import BaseModel, field_validator
 
 from agent_confidence.envs import make_environment
 from agent_confidence.envs.base import Environment, Task, parse_submit
@@ -19,8 +19,15 @@ ATTEMPTS = 3
 class Case(BaseModel):
     """A line of the file. Other keys, such as a published label, are passed over."""
 
-    task: StrictStr | StrictInt
-    actions: list[StrictStr]
+    task: str | int
+    actions: list[str]
+
+    @field_validator("task", mode="before")
+    @classmethod
+    def _is_an_id(cls, task: object) -> object:
+        if type(task) not in (str, int):
+            raise ValueError("give the task's id, as text or a whole number")
+        return task
 
 
 def grade(params: EnvParams, cases: Path) -> Iterator[dict[str, Any]]:
