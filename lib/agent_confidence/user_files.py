@@ -120,7 +120,7 @@ def _parse_json(text: str, path: Path | str, line: int | None = None) -> Any:
         hint = " (JSON Lines has one whole record a line)" if line else ""
         raise InputError(
             f"{path}, line {line or error.lineno}, column {error.colno}: "
-            f"not valid JSON: {error.msg}{hint}"
+            f"not valid JSON at {text[error.pos : error.pos + 20]!r}: {error.msg}{hint}"
         ) from None
     except RecursionError:
         raise too_deep from None

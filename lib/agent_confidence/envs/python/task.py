@@ -117,7 +117,8 @@ def _guarded(body: list[ast.stmt]) -> str:
     """The code, with each side of each comparison passed through `values.checked`."""
     module = ast.Module(body, [])
     for node in [node for node in ast.walk(module) if isinstance(node, ast.Compare)]:
-        node.left, *node.comparators = (
+        sides: list[ast.expr] = [
             ast.Call(ast.Name("__checked__"), [side], []) for side in (node.left, *node.comparators)
-        )
+        ]
+        node.left, *node.comparators = sides
     return ast.unparse(module)

@@ -141,10 +141,7 @@ class Server:
         Output.room = room
         sys.stdin = open(0, encoding="utf-8", closefd=False)  # noqa: SIM115
         sys.stdout = sys.stderr = io.TextIOWrapper(
-            Output(),  # type: ignore[type-var]
-            encoding="utf-8",
-            errors="backslashreplace",
-            write_through=True,
+            Output(), encoding="utf-8", errors="backslashreplace", write_through=True
         )
 
     def _set_timers(self, seconds: float, handler: object) -> None:
@@ -178,10 +175,11 @@ class Server:
 
 
 def _run(source: str, name: str, names: dict) -> object:
-    block = compile(source, name, "exec", _ast.PyCF_ONLY_AST)
-    final = "None"
+    block: _ast.Module = compile(source, name, "exec", _ast.PyCF_ONLY_AST)  # type: ignore[assignment]
+    final: _ast.Expression | str = "None"
     if block.body and isinstance(block.body[-1], _ast.Expr):
-        final = _ast.Expression(block.body.pop().value)  # type: ignore[assignment]
+        final = _ast.Expression(block.body[-1].value)
+        block.body.pop()
     statements, expression = compile(block, name, "exec"), compile(final, name, "eval")
     exec(statements, names)
     return eval(expression, names)
