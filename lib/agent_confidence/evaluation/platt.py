@@ -48,7 +48,7 @@ def fit_platt(logits: ArrayLike, y: ArrayLike) -> PlattMap:
 
     def loss_and_gradient(parameters: NDArray[np.float64]) -> tuple[float, NDArray[np.float64]]:
         mapped = design @ parameters
-        loss = np.mean(np.logaddexp(0, mapped) - targets * mapped)
+        loss = float(np.mean(np.logaddexp(0, mapped) - targets * mapped))
         return loss, design.T @ (expit(mapped) - targets) / len(targets)
 
     slope, intercept = minimize(

@@ -120,8 +120,8 @@ def feature_figure(table: pd.DataFrame, success: ArrayLike, count: int = 12) -> 
         low, lower, median, upper, high = np.percentile(own, (5, 25, 50, 75, 95), axis=0)
         axes.hlines(heights, low, high, color, linewidth=0.7)
         axes.hlines(heights, lower, upper, color, linewidth=3)
-        marks = {"color": color, "markerfacecolor": "white", "label": f"{name} ({len(own):,})"}
-        axes.plot(median, heights, "o" if label else "s", **marks)
+        marker, key = "o" if label else "s", f"{name} ({len(own):,})"
+        axes.plot(median, heights, marker, color=color, markerfacecolor="white", label=key)
     axes.set_yticks(range(len(chosen)), [wrap(str(name), 36) for name in table.columns[chosen]])
     axes.set_ylim(len(chosen) - 0.5, -0.5)
     axes.set_xlabel("Standard deviations from the mean (median, quartiles, 5th to 95th percentile)")

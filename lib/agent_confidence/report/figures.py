@@ -64,7 +64,7 @@ def roc_figure(predictions: pd.DataFrame, setting: str, split: str = PAPER_SPLIT
     """Every method's ROC curve, with its area."""
     methods = by_method(predictions, setting, split)
     height = 3.75 + 0.16 * ceil(len(methods) / 2)
-    figure = new_figure(PAGE_WIDTH / 2, height, _heading(methods, setting))
+    figure = new_figure(PAGE_WIDTH / 2, height, _heading(methods, setting, with_brier=False))
     axes = figure.subplots()
     _diagonal(axes)
     for method, rows in methods.items():
@@ -179,12 +179,10 @@ def methods_figure(
     return figure
 
 
-def _heading(methods: dict[str, pd.DataFrame], setting: str) -> str:
+def _heading(methods: dict[str, pd.DataFrame], setting: str, with_brier: bool) -> str:
     y = next(iter(methods.values()))["success"]
-    return (
-        f"{' '.join(setting.split())}\n{y.sum():,.0f} of {len(y):,} succeed; "
-        f"base-rate Brier {base_rate_brier(y.mean()):.3f}"
-    )
+    reference = f"; base-rate Brier {base_rate_brier(y.mean()):.3f}" if with_brier else ""
+    return f"{' '.join(setting.split())}\n{y.sum():,.0f} of {len(y):,} succeed{reference}"
 
 
 def _method_panels(
@@ -194,7 +192,7 @@ def _method_panels(
     down = ceil(len(methods) / PANELS_ACROSS)
     across = ceil(len(methods) / down)
     width = PAGE_WIDTH * max(across, 2) / PANELS_ACROSS
-    figure = new_figure(width, 0.45 + height * down, _heading(methods, setting))
+    figure = new_figure(width, 0.45 + height * down, _heading(methods, setting, with_brier=True))
     grid = figure.add_gridspec(down, across)
     return figure, [grid[index] for index in range(len(methods))]
 
