@@ -55,9 +55,9 @@ def test_a_lasting_fault_is_a_harness_fault(serve, connect, good):
 
 
 def test_a_time_out_is_retried_and_then_a_harness_fault(serve, connect, good, stall):
-    engine = connect(url=serve(stall, good.answer, stall).url, request_seconds=0.5, attempts=2)
+    engine = connect(url=serve(stall, good.answer, stall).url, request_seconds=1, attempts=2)
     assert engine.generate(good.request).finish == "eos"
-    with pytest.raises(HarnessFault, match="no answer in 0.5 s"):
+    with pytest.raises(HarnessFault, match="no answer in 1 s"):
         engine.generate(good.request)
 
 

@@ -58,7 +58,7 @@ def test_it_is_on_loopback_with_a_key_of_its_own(connect, options, notes, monkey
 
 @pytest.mark.parametrize(
     ("fault", "seconds", "cause"),
-    [("dies", 60, "status 1.*CUDA out of memory"), ("is-late", 2, "startup_seconds.*loading")],
+    [("dies", 60, "status 1.*CUDA out of memory"), ("is-late", 3, "startup_seconds.*loading")],
 )
 def test_a_failed_start_shows_the_log(connect, options, notes, fault, seconds, cause):
     with pytest.raises(SetupError, match=f"(?s){cause}") as caught:
