@@ -27,6 +27,8 @@ def env():
         ("find /d -exec no-such-tool {} +", ["missing_tool"]),
         ("ls /d | xargs -n1 no-such-tool", ["missing_tool"]),
         ("find absent", ["broken_gold"]),
+        ("cat /d/absent | wc -l", ["broken_gold"]),
+        ("tar cf /all.tar /d", []),
         ("if then", ["broken_gold"]),
         ("curl --version >/dev/null 2>&1; echo done", ["needs_network"]),
         ("find /d -type f -mmin -60", ["depends_on_age"]),

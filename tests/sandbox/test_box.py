@@ -117,3 +117,8 @@ def test_boxes_share_no_files_and_no_process_limit_and_outlive_their_threads(san
 def test_a_tree_that_clashes_with_the_sandbox_is_bad_input(sandbox):
     with pytest.raises(InputError, match="/tmp"):
         sandbox.box([Entry(path="/tmp", text="a file")])
+
+
+def test_under_bubblewrap_a_search_meets_no_closed_folder_in_proc():
+    with open_sandbox("bubblewrap", Limits()) as sandbox, sandbox.box() as box:
+        assert box.run(["find", "/proc", "/dev", "-name", "absent"]).text == ""

@@ -30,7 +30,7 @@ def audit(gold: str, tree: Sequence[Entry], sandbox: Sandbox, may_exclude: bool)
     with Shell(sandbox, tree, made) as shell:  # It stays open, as an agent's does during scoring.
         first = shell.run_gold(gold)
         ended = time.time()
-        found = list(_failures(gold, shell.last))
+        found = list(_failures(gold, shell.last, bool(first.changes)))
         if not first.finished:
             return [
                 Finding(kind="broken_gold", detail=shell.last.notice, excludes=may_exclude),
@@ -56,7 +56,7 @@ def _run(gold: str, tree: Sequence[Entry], sandbox: Sandbox, made: float) -> Out
         return shell.run_gold(gold)
 
 
-def _failures(gold: str, result: Result) -> Iterator[Finding]:
+def _failures(gold: str, result: Result, changed: bool) -> Iterator[Finding]:
     tools = set(_NOT_FOUND.findall(result.text))
     for name in _NOT_STARTED.findall(result.text):  # find says the same of a missing folder.
         if re.search(rf"(?:-exec(?:dir)?|xargs\b[^|;]*)\s+{re.escape(name)}(?:\s|$)", gold):
@@ -67,11 +67,11 @@ def _failures(gold: str, result: Result) -> Iterator[Finding]:
         yield _flag("needs_network", network[0])
     elif network := _NETWORK_TOOL.search(gold):  # The tool is missing, or its error was hidden.
         yield _flag("needs_network", f"it calls {network[1]}")
-    if result.status and not (tools or network or result.stopped):
-        # grep and diff answer with a status of 1 too: it takes a program's complaint.
+    if (result.status or not changed) and not (tools or network or result.stopped):
+        # The status alone won't do: a pipe hides it, and grep and diff answer with 1.
         for line in re.finditer(r"^(?:/bin/)?([\w.+-]+): .*", result.text, re.M):
             if line[1] in ("bash", *re.findall(r"[\w.+-]+", gold)):
-                yield _flag("broken_gold", f"status {result.status}: {line[0][:200]}")
+                yield _flag("broken_gold", f"it reports an error: {line[0][:200]}")
                 return
 
 

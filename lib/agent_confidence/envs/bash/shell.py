@@ -11,7 +11,7 @@ SYSTEM_FOLDERS = (
     "/root", "/run", "/sbin", "/srv", "/sys", "/usr", "/var",
 )  # fmt: skip
 """Changes in these don't count, unless the task has files of its own there."""
-GOLD_TIME_FACTOR = 3
+GOLD_TIME_FACTOR = 2
 """A gold gets more time, so that a slow one does not fail an agent that was just in time."""
 
 # Bash reads this before each action. It carries the working directory from one action to the

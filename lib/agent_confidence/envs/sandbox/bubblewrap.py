@@ -36,6 +36,11 @@ ETC = {
     "hosts": f"127.0.0.1\tlocalhost\n127.0.1.1\t{HOSTNAME}\n",
     "networks": "link-local 169.254.0.0\n",
 }
+HIDDEN_FOLDERS = (
+    "/usr/src",  # Like /usr/local, a place for people's own files.
+    # The agent may not read these, and the complaints of `find /` would spoil its answer.
+    "/proc/tty/driver", "/proc/1/fdinfo", "/proc/1/map_files", "/proc/1/task",
+)  # fmt: skip
 APPARMOR_SWITCH = Path("/proc/sys/kernel/apparmor_restrict_unprivileged_userns")
 
 # The box ends when its input closes, as it does however we end. This shell outlives both and
@@ -101,8 +106,9 @@ class Bubblewrap(Sandbox):
             "--dev", "/dev", "--size", str(self.limits.file_mb * 2**20), "--tmpfs", "/dev/shm",
             "--remount-ro", "/dev", *host_python.python_options(),
         ]  # fmt: skip
-        if Path("/usr/src").is_dir():  # Like /usr/local, a place for people's own files.
-            options += ["--tmpfs", "/usr/src", "--remount-ro", "/usr/src"]
+        for name in HIDDEN_FOLDERS:
+            if Path(name).is_dir():
+                options += ["--tmpfs", name, "--remount-ro", name]
         for folder in map(Path, SYSTEM_FOLDERS):
             if folder.is_symlink():
                 options += ["--symlink", str(folder.readlink()), str(folder)]
