@@ -18,3 +18,10 @@ def intercode(shared):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("AGENT_CONFIDENCE_DATA", str(shared / "intercode"))
         yield shared / "intercode"
+
+
+@pytest.fixture(scope="session")
+def toy_model(tmp_path_factory):
+    from toy_sweep import save_model
+
+    return save_model(tmp_path_factory.mktemp("models") / "toy-model")

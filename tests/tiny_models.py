@@ -2,6 +2,7 @@
 
 from functools import cache
 
+import pytest
 import torch
 from transformers import AutoConfig, AutoModelForCausalLM
 
@@ -9,6 +10,8 @@ from agent_confidence.models.chat import Chat
 from agent_confidence.params import Setting
 
 SMALLEST = "HuggingFaceTB/SmolLM2-135M-Instruct"
+_NO_GPU = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA device")
+DEVICES = ["cpu", pytest.param("cuda", marks=_NO_GPU)]
 
 
 def setting(**values):

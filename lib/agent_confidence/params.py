@@ -1,22 +1,24 @@
 """Typed, validated parameters. `docs/parameters.md` shows how a params file sets them."""
 
 import re
+import sys
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import ConfigDict, Field, HttpUrl, field_validator, model_validator
+from pydantic import AfterValidator, ConfigDict, Field, HttpUrl, field_validator, model_validator
 
 from agent_confidence.episode import Record
 
 Count = Annotated[int, Field(ge=1, strict=True)]
 Seed = Annotated[int, Field(ge=0, lt=2**32, strict=True)]
 Positive = Annotated[float, Field(gt=0, strict=True)]
+Choice = Annotated[str, AfterValidator(str.lower)]
 
 BUILT_IN_TASKS = ("intercode", "starter")
 
 
 class Parameters(Record):
-    model_config = ConfigDict(allow_inf_nan=False)
+    model_config = ConfigDict(allow_inf_nan=False, hide_input_in_errors=True)
 
 
 class Limits(Parameters):
@@ -41,11 +43,11 @@ class Limits(Parameters):
 class EnvParams(Parameters):
     """Which tasks there are, and where their actions run."""
 
-    env: str
+    env: Choice
     """The environment: bash, sql or python."""
     tasks: str = "intercode"
     """`intercode`, `starter` (Python only), or the path of a task file."""
-    sandbox: str = "bubblewrap"
+    sandbox: Choice = "bubblewrap" if sys.platform == "linux" else "docker"
     """Where Bash and Python run: bubblewrap or docker."""
     limits: Limits = Limits()
     """What one action may use."""
@@ -70,6 +72,13 @@ class Vllm(Parameters):
     """How often a request is tried before it counts as a harness fault."""
     startup_seconds: Positive = 1800
     """How long a started server may take to answer."""
+
+    @field_validator("arguments")
+    @classmethod
+    def _arguments_hold_no_secret(cls, arguments: list[str]) -> list[str]:
+        if any(word.replace("_", "-").startswith("--api-key") for word in arguments):
+            raise ValueError("leave --api-key out: a server that is started gets a random key")
+        return arguments
 
     @field_validator("url")
     @classmethod
@@ -119,7 +128,7 @@ class Setting(EnvParams):
     ask_self_report: bool = False
     """After the episode, ask the model whether it succeeded and keep its probability of yes."""
 
-    engine: str = "local"
+    engine: Choice = "local"
     """What generates: local (transformers) or vllm."""
     vllm: Vllm = Vllm()
     """Options of the vllm engine."""
@@ -133,7 +142,7 @@ class Setting(EnvParams):
     verify_episodes: int = Field(default=8, ge=0, strict=True)
     """How many of the episodes whose states were captured live are replayed as a check."""
 
-    methods: list[str] = Field(default=["logprob", "htc", "ltd", "arp"], min_length=1)
+    methods: list[Choice] = Field(default=["logprob", "htc", "ltd", "arp"], min_length=1)
     """The methods to evaluate."""
     fold_seed: Seed = 0
     """Seeds the outer folds."""
@@ -155,6 +164,11 @@ class Setting(EnvParams):
         if name.lower() == "results":
             raise ValueError("'results' is the folder of the tables and figures")
         return name
+
+    @field_validator("methods")
+    @classmethod
+    def _each_method_once(cls, methods: list[str]) -> list[str]:
+        return list(dict.fromkeys(methods))
 
     @model_validator(mode="after")
     def _samples_differ(self) -> Self:

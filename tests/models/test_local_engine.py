@@ -4,7 +4,6 @@ from contextlib import closing
 import numpy as np
 import pytest
 import torch
-from tiny_models import chat, naive_pass, random_model, setting
 
 from agent_confidence.errors import HarnessFault
 from agent_confidence.models import job
@@ -14,11 +13,9 @@ from agent_confidence.models.drafting import as_text, draft
 from agent_confidence.models.engine import Request, Stop
 from agent_confidence.models.loading import FAMILIES
 from agent_confidence.models.local import LocalEngine
+from tiny_models import DEVICES, chat, naive_pass, random_model, setting
 
 PREFIX = list(range(20, 90))
-cuda = pytest.param(
-    "cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
-)
 
 
 def engine_for(model, step_tokens=96, **values):
@@ -66,7 +63,7 @@ def assert_as_transformers_gives(results, model, greedy=True):
             np.testing.assert_allclose(generation.trace.drift, drift[rows], **close)
 
 
-@pytest.mark.parametrize("device", ["cpu", cuda])
+@pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("family", FAMILIES)
 def test_batched_turns_equal_a_plain_forward_pass(family, device):
     with engine_for(random_model(family).to(device)) as engine:
@@ -100,8 +97,24 @@ def test_no_token_is_fed_twice(monkeypatch):
         steps = record_steps(engine, monkeypatch)
         results = run_together(engine)
     own = [len(tokens) - 1 - (len(PREFIX) if i % 3 else 0) for i, (tokens, _) in enumerate(results)]
-    assert sum(fed for step in steps for fed, _ in step) == len(PREFIX) + sum(own)
+    assert sum(fed for step in steps for fed, _ in step) <= len(PREFIX) + sum(own)
     assert max(map(len, steps)) > 1
+
+
+def test_what_another_episode_has_read_is_copied(monkeypatch):
+    monkeypatch.setattr(job, "draft", lambda *_: [])
+    schema = PREFIX + list(range(100, 296))
+    with engine_for(random_model()) as engine:
+        steps = record_steps(engine, monkeypatch)
+        with engine._changed:  # So that the engine finds both at once.
+            jobs = [
+                engine.submit(engine.converse(PREFIX), Request(schema + [last] * 5, 12))
+                for last in (40, 41)
+            ]
+        replies = [(len(each.request.token_ids), each.result.result()) for each in jobs]
+    assert sum(fed for step in steps for fed, _ in step) < len(schema) + 2 * (5 + 12) + 10
+    results = [(each.sequence, [reply]) for each, reply in zip(jobs, replies, strict=True)]
+    assert_as_transformers_gives(results, random_model())
 
 
 def test_a_small_budget_holds_and_changes_no_result(monkeypatch):

@@ -120,8 +120,8 @@ def test_the_command(setting_with, options, tmp_path, config, fields, expected):
 
 
 def test_a_key_among_the_arguments_is_refused(setting_with, options):
-    with pytest.raises(SetupError, match="leave --api-key out") as caught:
-        check_vllm(setting_with(**options, arguments=["--api_key=secret"]))
+    with pytest.raises(ValueError, match="leave --api-key out") as caught:
+        setting_with(**options, arguments=["--api_key=secret"])
     assert "secret" not in str(caught.value)
 
 

@@ -1,10 +1,12 @@
 """One sequence's keys and values."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Self
 
 import torch
 from torch import Tensor
+
+from agent_confidence.models.prefixes import matching_length
 
 
 class KVCache:
@@ -39,8 +41,16 @@ class KVCache:
             store[:, :, :, :kept] = self.store[:, :, :, :kept]
         self.store = store
 
+    def copy_from(self, others: Iterable[Self], token_ids: Sequence[int]) -> None:
+        """Start as the cache, among others, that holds the longest beginning of this sequence."""
+        own = token_ids[self.offset :]
+        for other in others:
+            length = matching_length(other.token_ids, own) if other.prefix is self.prefix else 0
+            if length > (held := len(self.token_ids)):
+                with torch.inference_mode():
+                    self.store[:, :, :, held:length] = other.store[:, :, :, held:length]
+                self.token_ids = other.token_ids[:length]
+
     def rewind_to(self, token_ids: Sequence[int]) -> None:
         """Forget whatever is not a beginning of this whole sequence."""
-        pairs = zip(self.token_ids, token_ids[self.offset :], strict=False)
-        differences = (i for i, (cached, wanted) in enumerate(pairs) if cached != wanted)
-        del self.token_ids[next(differences, len(token_ids) - self.offset) :]
+        del self.token_ids[matching_length(self.token_ids, token_ids[self.offset :]) :]

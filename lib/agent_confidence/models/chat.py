@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from itertools import groupby
 from typing import Self
 
 from jinja2 import TemplateError
@@ -30,6 +31,10 @@ class Chat:
         self._plain.no_padding()
         added = self._plain.get_added_tokens_decoder()
         self._control = {token.content: i for i, token in added.items() if token.special}
+        # A byte-level decoder takes an added "ü", as deepseek-coder has, for a single byte.
+        self._misdecoded = {
+            i: token.content for i, token in added.items() if "\ufffd" in self._plain.decode([i])
+        }
         longest_first = sorted(self._control, key=lambda text: -len(text))
         self._control_pattern = re.compile(f"({'|'.join(map(re.escape, longest_first))})")
         self.stop_ids = frozenset(self._control.values())
@@ -60,7 +65,13 @@ class Chat:
         return self._plain.encode(text, add_special_tokens=False).ids
 
     def decode(self, token_ids: Sequence[int], control: bool = False) -> str:
-        return self._plain.decode(list(token_ids), skip_special_tokens=not control)
+        runs = groupby(token_ids, key=self._misdecoded.__contains__)
+        return "".join(
+            "".join(map(self._misdecoded.__getitem__, run))
+            if is_misdecoded
+            else self._plain.decode(list(run), skip_special_tokens=not control)
+            for is_misdecoded, run in runs
+        )
 
     def opening(self, messages: Sequence[Message], reply_start: str = "") -> list[int]:
         """The prompt for the first reply."""

@@ -2,12 +2,15 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
 from agent_confidence.episode import TOP_K, Finish
+
+if TYPE_CHECKING:
+    from agent_confidence.models.chat import Chat
 
 
 @dataclass(frozen=True)
@@ -29,6 +32,18 @@ class Request:
     stop: Stop | None = None
     top_k: int = TOP_K
     """How many candidates to report for each token; 20 at most."""
+
+    def reason_to_finish(self, generated: list[int], chat: "Chat") -> Finish | None:
+        """Asked after every token, by every engine."""
+        if generated[-1] in chat.stop_ids:
+            return "eos"
+        if (
+            (stop := self.stop)
+            and stop.marker in chat.decode(generated[-len(stop.marker) :])
+            and stop.is_complete(chat.decode(generated))
+        ):
+            return "action"
+        return "length" if len(generated) == self.max_tokens else None
 
 
 @dataclass(frozen=True)

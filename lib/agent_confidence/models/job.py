@@ -55,7 +55,8 @@ class Job:
             self._logprobs.append(float(logprobs[row, token]))
             self._top_ids.append(top_ids)
             self._top_logprobs.append(top_logprobs)
-            self._finish = self._reason_to_finish()
+            generated = self.sequence[len(self.request.token_ids) :]
+            self._finish = self.request.reason_to_finish(generated, self._chat)
             if self._finish or token != guess:
                 break
         self._traces.append(Trace.join([trace[: row + 1]]))  # A copy, to free the step's rows.
@@ -73,15 +74,3 @@ class Job:
         draw = np.random.default_rng([self.request.seed, len(self._logprobs)]).random()
         cumulative = (logprobs.double() / self.request.temperature).softmax(-1).cumsum(-1)
         return int(torch.searchsorted(cumulative, draw * cumulative[-1]))
-
-    def _reason_to_finish(self) -> Finish | None:
-        generated, stop = self.sequence[len(self.request.token_ids) :], self.request.stop
-        if generated[-1] in self._chat.stop_ids:
-            return "eos"
-        if (
-            stop is not None
-            and stop.marker in self._chat.decode(generated[-len(stop.marker) :])
-            and stop.is_complete(self._chat.decode(generated))
-        ):
-            return "action"
-        return "length" if len(generated) == self.request.max_tokens else None

@@ -132,17 +132,24 @@ class LocalEngine:
         admitted = admitted[: self._step_tokens]
         least_chance = 1 / (1 + _SEQUENCE_COST + _PASS_COST / len(admitted))
         spare = self._step_tokens - len(admitted)
-        feeds: list[Feed] = []
-        for conversation, job in admitted:
-            assert conversation.cache is not None
-            feeds.append(job.next_feed(conversation.cache, 1 + spare, least_chance))
-            spare -= len(feeds[-1].token_ids) - 1
+        caches = [conversation.cache for conversation, _ in admitted if conversation.cache]
+        fed: list[tuple[LocalConversation, Job, Feed]] = []
+        for (conversation, job), cache in zip(admitted, caches, strict=True):
+            if not cache.token_ids:
+                if fed and not spare:
+                    continue
+                # Tasks may share more than the prefix does: a schema, or all of a resampled task.
+                cache.copy_from(caches, job.sequence[:-1])
+            feed = job.next_feed(cache, 1 + spare, least_chance)
+            fed.append((conversation, job, feed))
+            spare -= len(feed.token_ids) - 1
+        feeds = [feed for *_, feed in fed]
         states, trace = self._decoder.step(feeds)
         if not len(states):
             return
         logprobs = self._decoder.log_probabilities(states)
         ends = accumulate(len(feed.read) for feed in feeds)
-        for (conversation, job), feed, end in zip(admitted, feeds, ends, strict=True):
+        for (conversation, job, feed), end in zip(fed, ends, strict=True):
             if feed.read:
                 rows = slice(end - len(feed.read), end)
                 job.advance(feed, logprobs[rows], trace[rows])

@@ -5,7 +5,6 @@ from collections.abc import Callable
 from contextlib import closing
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import takewhile
 from typing import Any
 
 from agent_confidence.digest import derived_seed
@@ -13,6 +12,7 @@ from agent_confidence.envs.base import Environment, Session, Task, parse_submit
 from agent_confidence.episode import Ending, Episode, States, Turn
 from agent_confidence.models.chat import Chat
 from agent_confidence.models.engine import Conversation, Engine, Request
+from agent_confidence.models.prefixes import common_prefix
 from agent_confidence.models.states import join_turns, turn_states
 from agent_confidence.params import Setting
 from agent_confidence.rollout.prompt import Prompt
@@ -23,8 +23,7 @@ _SELF_REPORT_CANDIDATES = 20
 
 def shared_prefix(chat: Chat, prompt: Prompt) -> list[int]:
     """The tokens that every task's prompt starts with."""
-    pairs = zip(*(chat.opening(prompt.messages(text)) for text in "ab"), strict=False)
-    common = [token for token, _ in takewhile(lambda pair: pair[0] == pair[1], pairs)]
+    common = common_prefix(chat.opening(prompt.messages(text)) for text in "ab")
     return common[:-1]  # The last may merge with a task's first characters.
 
 
@@ -45,7 +44,7 @@ class Agent:
         return min(self.setting.max_context, self.engine.context_limit)
 
     def attempt(
-        self, task: Task, sample: int = 0, on_turn: Callable[[], None] = lambda: None
+        self, task: Task, sample: int = 0, on_turn: Callable[[str], None] = lambda _: None
     ) -> tuple[Episode, States | None]:
         """One episode, and its states if the engine can see them. May raise `HarnessFault`."""
         with (
@@ -68,7 +67,7 @@ class Agent:
                 turn = self._reply(conversation, token_ids, seed, states)
                 turn, ending = self._act(session, turn, turns)
                 turns.append(turn)
-                on_turn()
+                on_turn(blank.id)
                 pending = self.chat.continuation(
                     token_ids[-1], turn.observation or "", self.setting.reply_start
                 )
@@ -126,7 +125,8 @@ class Agent:
         setting, action, cut = self.setting, turn.action, turn.finish == "length"
         if parse_submit(action) if action else (setting.no_action_submits and not cut):
             return turn.model_copy(update={"submits": True}), "submit"
-        if action and setting.end_on_repeat and earlier and action == earlier[-1].action:
+        said = [each.action or each.reply for each in [*earlier[-1:], turn]]
+        if setting.end_on_repeat and earlier and said[0] == said[1]:
             return turn, "repeat"
         if action:
             output = session.step(action)

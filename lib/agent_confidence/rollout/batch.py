@@ -19,7 +19,9 @@ Outcome = tuple[Episode, States | None]
 
 
 def roll_out(
-    agent: Agent, attempts: Iterable[tuple[Task, int]], on_turn: Callable[[], None] = lambda: None
+    agent: Agent,
+    attempts: Iterable[tuple[Task, int]],
+    on_turn: Callable[[str], None] = lambda _: None,
 ) -> Iterator[Outcome]:
     """Yield an episode for each task and sample number, as each finishes.
 

@@ -1,0 +1,1 @@
+"""Episodes, states and features on disk: versioned, atomic and resumable."""

@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 from agent_confidence.digest import derived_seed
-from agent_confidence.episode import Finish
 from agent_confidence.errors import HarnessFault, SetupError
 from agent_confidence.models.engine import Generation, Request
 from agent_confidence.models.vllm.api_key import ApiKey
@@ -67,7 +66,7 @@ class VllmEngine:
                 top_ids.append(token.top_ids)
                 top_logprobs.append(token.top_logprobs)
                 # At every token, since the server misses a marker that two requests share.
-                if finish := self._reason_to_finish(request, token_ids):
+                if finish := request.reason_to_finish(token_ids, self._chat):
                     return Generation(token_ids, logprobs, top_ids, top_logprobs, finish)
 
     def close(self) -> None:
@@ -89,17 +88,6 @@ class VllmEngine:
             if self._server and (report := self._server.exit_report()):
                 raise HarnessFault(report) from None
             raise
-
-    def _reason_to_finish(self, request: Request, generated: list[int]) -> Finish | None:
-        if generated[-1] in self._chat.stop_ids:
-            return "eos"
-        if (
-            (stop := request.stop)
-            and stop.marker in self._chat.decode(generated[-len(stop.marker) :])
-            and stop.is_complete(self._chat.decode(generated))
-        ):
-            return "action"
-        return "length" if len(generated) == request.max_tokens else None
 
 
 def check_vllm(setting: Setting) -> str:

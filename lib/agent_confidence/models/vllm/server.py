@@ -43,8 +43,6 @@ def find_executable(name: str) -> Path:
 def serve_command(setting: Setting) -> list[str]:
     """All but the address."""
     executable = find_executable(setting.vllm.executable)
-    if any(word.replace("_", "-").startswith("--api-key") for word in setting.vllm.arguments):
-        raise SetupError("leave --api-key out of `vllm.arguments`: the server gets a random key")
     config = model_config(setting)
     # Replay attends to every earlier token, so an episode must stay within a sliding window.
     window = config.get("use_sliding_window", True) and config.get("sliding_window")

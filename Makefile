@@ -1,0 +1,66 @@
+# Every target builds the environment in .venv first, if it is missing.
+export PATH := $(CURDIR)/.venv/bin:$(PATH)
+BIN := .venv/bin
+READY := .venv/.ready
+CONDA ?= $(shell command -v micromamba || command -v mamba || command -v conda)
+PYTHON ?= python3
+CREATE = "$(CONDA)" env create --yes --quiet
+UPDATE = "$(CONDA)" env update --quiet $(if $(findstring mamba,$(notdir $(CONDA))),--yes)
+
+.PHONY: demo lab test lint unit notebooks bench env gpu refresh-notebooks
+
+demo: $(READY)
+	$(BIN)/agent-confidence run demo
+
+lab: $(READY)
+	$(BIN)/jupyter lab notebooks
+
+test: lint unit notebooks
+
+lint: $(READY)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+unit: $(READY)
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
+
+# In order, since each notebook reads what the earlier ones wrote.
+notebooks: $(READY)
+	rm -rf outputs/nbval
+	AGENT_CONFIDENCE_PARAMS="$(CURDIR)/tests/nbval.yaml" AGENT_CONFIDENCE_OUT="$(CURDIR)/outputs/nbval" \
+		TQDM_DISABLE=1 $(BIN)/pytest --nbval --nbval-current-env notebooks
+
+# `make bench ONLY="rollouts replay"` runs some of them.
+bench: $(READY)
+	@$(BIN)/python benchmarks/run.py $(ONLY)
+
+# The committed notebooks hold the demo's outputs.
+refresh-notebooks: demo
+	TQDM_DISABLE=1 $(BIN)/jupyter nbconvert --execute --inplace --to notebook \
+		--ExecutePreprocessor.record_timing=False notebooks/*.ipynb
+
+env: $(READY)
+
+# For the paper's models: AWQ support in .venv, and vLLM in an environment of its own.
+gpu: $(READY)
+	$(if $(CONDA),,$(error make gpu needs micromamba, mamba or conda))
+	$(UPDATE) --prefix "$(CURDIR)/.venv" --file environment-gpu.yml
+	test -x .venv-vllm/bin/python || "$(CONDA)" create --yes --quiet --prefix "$(CURDIR)/.venv-vllm" \
+		--override-channels --channel conda-forge $$(grep -o 'python=[0-9.]*' environment.yml) pip
+	$(UPDATE) --prefix "$(CURDIR)/.venv-vllm" --file environment-vllm.yml
+
+$(READY): pyproject.toml requirements.txt | $(BIN)/python
+	$(BIN)/python -m pip install --quiet -r requirements.txt >&2
+	@touch $@
+
+$(BIN)/python:
+ifeq ($(CONDA),)
+	@echo "No micromamba, mamba or conda: making a venv, without MySQL or bubblewrap." >&2
+	$(PYTHON) -m venv .venv
+else ifeq ($(shell uname),Linux)
+	$(CREATE) --prefix "$(CURDIR)/.venv" --file environment.yml >&2
+else
+	grep -v bubblewrap environment.yml > .environment.yml
+	$(CREATE) --prefix "$(CURDIR)/.venv" --file .environment.yml >&2
+endif

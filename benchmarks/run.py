@@ -1,0 +1,19 @@
+"""Runs the benchmarks named, or all, each in a process of its own. See docs/performance.md."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+BENCHMARKS = ["cross_validation", "bash_reset", "sql_grading", "replay", "rollouts", "scale"]
+
+
+def main(names: list[str]) -> None:
+    if unknown := set(names) - set(BENCHMARKS):
+        sys.exit(f"no benchmark {unknown.pop()!r}; choose from {', '.join(BENCHMARKS)}")
+    scripts = [Path(__file__).with_name(f"{name}.py") for name in names or BENCHMARKS]
+    if failed := [s.stem for s in scripts if subprocess.run([sys.executable, s]).returncode]:
+        sys.exit(f"failed: {', '.join(failed)}")
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])

@@ -1,0 +1,1 @@
+"""What each notebook does. A stage reads only what earlier ones wrote, and skips finished work."""

@@ -1,0 +1,138 @@
+"""Stage 3: fix the population and its folds, before any method is looked at."""
+
+import json
+from collections import Counter
+from collections.abc import Iterator
+
+import pandas as pd
+
+from agent_confidence.envs import make_environment
+from agent_confidence.episode import Episode, Record
+from agent_confidence.evaluation import make_folds, why_not_estimable
+from agent_confidence.stages.replay import read_checks
+from agent_confidence.stages.run import AUDIT, Run
+from agent_confidence.stages.task_audit import audit_tasks
+from agent_confidence.store.files import FORMAT_VERSION, read_record, write_record, write_text
+
+
+class Remark(Record):
+    task: str
+    episode: str | None = None
+    """None where the remark is on the task itself."""
+    kind: str
+    detail: str
+    excludes: bool
+
+
+class Audit(Record):
+    """`audit.json`"""
+
+    source_tasks: int
+    valid_tasks: int
+    paper_tasks: int | None
+    """How many the paper keeps; None for tasks that aren't InterCode's."""
+    attempted: int
+    """Episodes, before any is excluded."""
+    turn_counts: dict[int, int]
+    """For each number of turns, how many of the population's episodes took that many."""
+    reasoning_share: float
+    """Of the turns that the methods read, the share with reasoning before the action."""
+    not_estimable: str | None
+    remarks: list[Remark]
+
+    def task_counts(self) -> pd.DataFrame:
+        """Tasks in the source, valid, kept by the paper, and with each kind of finding."""
+        counts = {"in the source": self.source_tasks, "valid": self.valid_tasks}
+        if self.paper_tasks is not None:
+            counts["kept by the paper"] = self.paper_tasks
+        found = {(r.task, r.excludes, r.kind) for r in self.remarks if r.episode is None}
+        kinds = (f"{'excluded' if out else 'flagged'}: {kind}" for _, out, kind in found)
+        return pd.Series(counts | dict(sorted(Counter(kinds).items()))).to_frame("tasks")
+
+    def table(self, excludes: bool) -> pd.DataFrame:
+        """The exclusions, or else the flags on tasks that stay in, each with its reason."""
+        rows = [remark.model_dump() for remark in self.remarks if remark.excludes == excludes]
+        return pd.DataFrame(rows, columns=["task", "episode", "kind", "detail"]).fillna("")
+
+
+def freeze_population(run: Run) -> Audit:
+    """Audit every task and episode, and write `audit.json` and `folds.jsonl`."""
+    if not run.is_done(AUDIT):
+        run.begin(AUDIT)
+        audit, rows = _audit(run)
+        write_record(run.folder / "audit.json", audit)
+        lines = [json.dumps({"format_version": FORMAT_VERSION, **row}) + "\n" for row in rows]
+        write_text(run.folder / "folds.jsonl", "".join(lines))
+        run.finish(AUDIT, [run.folder / "audit.json", run.folder / "folds.jsonl"])
+    return read_audit(run)
+
+
+def read_audit(run: Run) -> Audit:
+    return read_record(run.folder / "audit.json", Audit)
+
+
+def read_population(run: Run) -> pd.DataFrame:
+    """The episodes that every method is scored on. `fold` is empty where it isn't estimable."""
+    rows = map(json.loads, (run.folder / "folds.jsonl").read_bytes().splitlines())
+    return pd.DataFrame(rows, columns=["episode", "task", "group", "success", "fold"])
+
+
+def fold_groups(run: Run, tasks: list[str]) -> list[str] | None:
+    """The paper's folds have no groups, but several episodes of one task stay together."""
+    return tasks if run.setting.samples > 1 else None
+
+
+def _audit(run: Run) -> tuple[Audit, list[dict]]:
+    with make_environment(run.setting) as environment:
+        tasks = environment.tasks()
+        remarks = [
+            Remark(task=task.id, **finding.model_dump())
+            for task, findings in audit_tasks(run, environment, tasks, len(tasks))
+            for finding in findings
+        ]
+    invalid = {remark.task for remark in remarks if remark.excludes}
+    problems = {check.episode: check.problem for check in read_checks(run)}
+    rows: list[dict] = []
+    turn_counts: Counter[int] = Counter()
+    reasoned: list[bool] = []
+    for episode in run.episodes():
+        if exclusion := next(_exclusions(episode, invalid, problems.get(episode.id)), None):
+            kind, detail = exclusion
+            where = {"task": episode.task, "episode": episode.id}
+            remarks.append(Remark(**where, kind=kind, detail=detail, excludes=True))
+            continue
+        names = {"episode": episode.id, "task": episode.task, "group": episode.group}
+        rows.append({**names, "success": int(episode.success), "fold": None})
+        turn_counts[len(episode.turns)] += 1
+        scored = episode.turns[: episode.n_scored_turns]
+        reasoned += [turn.boundaries.reasoning is not None for turn in scored]
+
+    labels = [row["success"] for row in rows]
+    groups = fold_groups(run, [row["task"] for row in rows])
+    if not (not_estimable := why_not_estimable(labels, groups)):
+        for row, fold in zip(rows, make_folds(labels, groups, run.setting.fold_seed), strict=True):
+            row["fold"] = int(fold)
+    audit = Audit(
+        source_tasks=len(tasks),
+        valid_tasks=len(tasks) - len(invalid),
+        paper_tasks=environment.paper_task_count if run.setting.tasks == "intercode" else None,
+        attempted=len(run.index().entries),
+        turn_counts=dict(sorted(turn_counts.items())),
+        reasoning_share=sum(reasoned) / max(1, len(reasoned)),
+        not_estimable=not_estimable,
+        remarks=remarks,
+    )
+    return audit, rows
+
+
+def _exclusions(
+    episode: Episode, invalid_tasks: set[str], replay_problem: str | None
+) -> Iterator[tuple[str, str]]:
+    if episode.ending == "harness_fault":
+        yield "harness_fault", episode.fault or ""
+    if episode.task in invalid_tasks:
+        yield "invalid_task", "the audit now excludes its task"
+    if not episode.turns:
+        yield "no_turns", "the task alone doesn't fit the context"
+    if replay_problem:
+        yield "unfaithful_replay", replay_problem

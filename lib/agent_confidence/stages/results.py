@@ -1,0 +1,100 @@
+"""Stage 6: the tables and figures, over all the settings that are finished."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from agent_confidence.episode import Record
+from agent_confidence.errors import InputError
+from agent_confidence.params import Setting
+from agent_confidence.report.results import write_results
+from agent_confidence.stages.audit import read_audit, read_population
+from agent_confidence.stages.probes import read_predictions
+from agent_confidence.stages.run import PROBES, Run
+from agent_confidence.store.files import read_record, write_record
+
+_SWITCHES = ("show_schema", "end_on_repeat", "no_action_submits", "reply_start", "max_turns")
+
+
+class Contents(Record):
+    """`results/contents.json`"""
+
+    settings: list[tuple[str, str | None]]
+    """Each setting reported, with a hash of all that led to its predictions."""
+    files: list[str]
+
+
+def finished(runs: Sequence[Run]) -> list[Run]:
+    return [run for run in runs if run.is_done(PROBES)]
+
+
+def gather(runs: Sequence[Run]) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """A row for each finished setting, and all of their predictions."""
+    if not (ready := finished(runs)):
+        raise InputError(
+            f"{runs[0].out}: no setting is finished. Run {runs[0].first_unfinished()} first."
+        )
+    predictions = [read_predictions(run).assign(setting=run.setting.name) for run in ready]
+    estimable = [frame for frame in predictions if len(frame)] or predictions
+    return pd.DataFrame(map(_summary, ready)), pd.concat(estimable, ignore_index=True)
+
+
+def publish(runs: Sequence[Run]) -> list[Path]:
+    """Write `results/`, and give its files."""
+    frames, folder = gather(runs), runs[0].out / "results"
+    clear(runs[0].out)
+    paths = write_results(*frames, folder)
+    names = [path.relative_to(folder).as_posix() for path in paths]
+    write_record(folder / "contents.json", Contents(settings=_outcomes(runs), files=names))
+    return paths
+
+
+def is_current(runs: Sequence[Run]) -> bool:
+    path = runs[0].out / "results" / "contents.json"
+    if not path.exists():
+        return False
+    contents = read_record(path, Contents)
+    intact = all((path.parent / name).exists() for name in contents.files)
+    return intact and contents.settings == _outcomes(runs)
+
+
+def clear(out: Path) -> None:
+    """Remove the tables and figures that `publish` wrote, and nothing else."""
+    path = out / "results" / "contents.json"
+    if path.exists():
+        for name in read_record(path, Contents).files:
+            (path.parent / name).unlink(missing_ok=True)
+        path.unlink()
+
+
+def switches(setting: Setting) -> str:
+    """How the setting departs from the paper's protocol."""
+    changed = setting.model_dump(include=set(_SWITCHES), exclude_defaults=True)
+    return ", ".join(key if value is True else f"{key}={value!r}" for key, value in changed.items())
+
+
+def _outcomes(runs: Sequence[Run]) -> list[tuple[str, str | None]]:
+    return [(run.setting.name, run.outcome(PROBES)) for run in finished(runs)]
+
+
+def _summary(run: Run) -> dict[str, Any]:
+    setting, audit, population = run.setting, read_audit(run), read_population(run)
+    turns = sum(length * count for length, count in audit.turn_counts.items())
+    return {
+        "setting": setting.name,
+        "model": setting.model,
+        "env": setting.env,
+        "tasks": population["task"].nunique(),
+        "episodes": len(population),
+        "excluded": audit.attempted - len(population),
+        "successes": int(population["success"].sum()),
+        "max_turns": setting.max_turns,
+        "mean_turns": turns / len(population) if len(population) else None,
+        "turn_counts": audit.turn_counts,
+        "reasoning_share": audit.reasoning_share,
+        "switches": switches(setting),
+        "methods": setting.methods,
+        "not_estimable": audit.not_estimable,
+    }

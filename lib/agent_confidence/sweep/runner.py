@@ -1,0 +1,84 @@
+"""Running a whole params file."""
+
+import json
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from agent_confidence import workspace
+from agent_confidence.errors import InputError
+from agent_confidence.params import Sweep
+from agent_confidence.stages import results
+from agent_confidence.stages.params_file import check_own_files, find_params, load_params
+from agent_confidence.stages.run import Run
+from agent_confidence.store.files import FORMAT_VERSION, write_text
+from agent_confidence.sweep.cluster import run_on_cluster
+from agent_confidence.sweep.display import Display
+from agent_confidence.sweep.notebooks import NotebookFailed, execute
+from agent_confidence.sweep.work import Work
+
+
+@dataclass
+class SweepResult:
+    runs: list[Run]
+    failures: dict[str, str] = field(default_factory=dict)
+    """What went wrong, by setting; the key `results` is the last notebook's."""
+
+
+def plan(params: str | Path, out: Path | None, only: Sequence[str] = ()) -> tuple[Sweep, list[Run]]:
+    """Check a params file and the files that it names, and give the run of each setting."""
+    sweep = load_params(params)
+    folder = (out or workspace.default_output(find_params(params))).expanduser().absolute()
+    names = [setting.name for setting in sweep.settings]
+    if unknown := [name for name in only if name not in names]:
+        raise InputError(f"there is no setting {unknown[0]!r}; choose from {', '.join(names)}")
+    for setting in sweep.settings:
+        check_own_files(setting)
+    return sweep, [Run(setting, folder) for setting in sweep.settings]
+
+
+def run_sweep(params: str | Path, out: Path | None = None, only: Sequence[str] = ()) -> SweepResult:
+    """Bring every setting, or those in `only`, up to date, and then the tables and figures."""
+    sweep, runs = plan(params, out, only)
+    folder, result = runs[0].out, SweepResult(runs)
+    with _alone_in(folder), Display(runs) as display:
+        frozen = folder / ".params.json"
+        settings = [setting.model_dump(mode="json") for setting in sweep.settings]
+        write_text(frozen, json.dumps({"format_version": FORMAT_VERSION, "settings": settings}))
+        works = [Work(run, frozen) for run in runs if not only or run.setting.name in only]
+        outcomes = (
+            run_on_cluster(sweep.cluster, works)
+            if sweep.cluster
+            else ((work, work.run_stages()) for work in works)
+        )
+        for work, failure in outcomes:
+            name = work.run.setting.name
+            display.say(f"{name}: failed in {failure}" if failure else f"{name}: up to date")
+            if failure:
+                result.failures[name] = failure
+        copy = folder / "results" / "06_results.ipynb"
+        if not results.finished(runs):
+            results.clear(folder)
+        elif not (results.is_current(runs) and copy.exists()):
+            try:
+                execute("06_results", copy, {"params": str(frozen), "out": str(folder)})
+            except NotebookFailed as error:
+                display.say(f"failed in {error}")
+                result.failures["results"] = str(error)
+    return result
+
+
+@contextmanager
+def _alone_in(folder: Path) -> Iterator[None]:
+    folder.mkdir(parents=True, exist_ok=True)
+    try:
+        held = FileLock(folder / ".sweep.lock").acquire(blocking=False)
+    except Timeout:
+        raise InputError(
+            f"{folder}: another sweep is running here. Wait for it, or choose another --out."
+        ) from None
+    with held:
+        yield

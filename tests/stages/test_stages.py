@@ -1,0 +1,224 @@
+"""The stages as the notebooks call them: what each change redoes, and what it keeps."""
+
+import json
+import shutil
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from agent_confidence.errors import HarnessFault, InputError
+from agent_confidence.rollout.agent import Agent
+from agent_confidence.stages import audit, features, probes, replay, results, rollouts
+from agent_confidence.stages.run import STAGES, open_run
+from agent_confidence.sweep.work import is_complete
+from toy_sweep import save_model, write_params, write_tasks, written
+
+STEPS = (
+    rollouts.collect,
+    replay.recover_states,
+    audit.freeze_population,
+    features.compute_features,
+    probes.predict,
+)
+
+
+def finish(run, steps=5):
+    for step in STEPS[:steps]:
+        step(run)
+    return run
+
+
+def to_do(run):
+    return next((stage for stage in STAGES if not is_complete(run, stage)), None)
+
+
+def episode_files(run):
+    return written(run.folder, "rollouts/*/episodes/*")
+
+
+@pytest.fixture(scope="module")
+def finished(tmp_path_factory, toy_model):
+    folder = tmp_path_factory.mktemp("stages")
+    write_tasks(folder / "tasks.jsonl", 25, t24={"gold": "def f():\n    return -1"})
+    params = write_params(folder, toy_model, methods=["logprob", "arp"])
+    finish(open_run(params, out=folder / "out"))
+    shutil.copytree(folder / "out", folder / "saved")
+    return folder
+
+
+@pytest.fixture
+def changed(finished):
+    """The finished run, with other parameters. Whatever a test does to it is undone."""
+    inputs = {path: path.read_bytes() for path in finished.glob("*.*")}
+    yield lambda **values: open_run(finished / "params.yaml", None, finished / "out", values)
+    for path, content in inputs.items():
+        path.write_bytes(content)
+    shutil.rmtree(finished / "out")
+    shutil.copytree(finished / "saved", finished / "out")
+
+
+def test_labels_reach_the_predictions_with_their_episodes(changed):
+    run = changed()
+    table = probes.read_predictions(run)
+    assert list(table.columns) == ["episode", "task", "split", "fold", "method", "success", "confidence"]
+    expected = {(f"t{n}#0", f"t{n}", n % 2) for n in range(24)}
+    for _, rows in table.groupby("method"):
+        assert set(zip(rows["episode"], rows["task"], rows["success"], strict=True)) == expected
+    folds = audit.read_population(run).set_index("episode")["fold"]
+    assert list(table["fold"]) == list(folds[table["episode"]])
+    held_out = table.query("method == 'arp' and fold == 0")
+    values = features.stored_features(run, "arp").loc[held_out["episode"]].to_numpy()
+    refitted = probes.fold_probe(run, "arp").predict_proba(values)[:, 1]
+    np.testing.assert_allclose(held_out["confidence"], refitted, atol=1e-6)
+
+
+def test_the_audit_gives_each_exclusion_and_the_record_each_version(changed):
+    found = audit.read_audit(changed())
+    assert found.table(excludes=True)[["task", "kind"]].values.tolist() == [["t24", "broken_gold"]]
+    assert found.task_counts()["tasks"].to_dict() == {
+        "in the source": 25,
+        "valid": 24,
+        "excluded: broken_gold": 1,
+        "flagged: vacuous": 12,
+    }
+    record = changed().record()
+    assert (record.parameters["seed"], record.parameters["fold_seed"]) == (0, 0)
+    assert record.model_revision and {"torch", "transformers"} <= record.libraries.keys()
+
+
+def test_finished_work_is_not_done_again(changed):
+    before = written(changed().out)
+    assert written(finish(changed()).out) == before
+
+
+@pytest.mark.parametrize(
+    ("values", "first"),
+    [
+        ({"batch_size": 3, "memory_gb": 1}, None),
+        ({"methods": ["htc"]}, "04_features"),
+        ({"fold_seed": 1}, "03_audit"),
+        ({"layers": [0.5]}, "02_replay"),
+        ({"n_tasks": 21}, "01_rollouts"),
+        ({"seed": 5}, "01_rollouts"),
+    ],
+)
+def test_a_change_redoes_its_stages_and_keeps_the_episodes(changed, values, first):
+    run, before = changed(**values), episode_files(changed())
+    assert to_do(run) == first
+    assert to_do(finish(run)) is None
+    assert episode_files(run) == before
+    assert set(probes.read_predictions(run)["method"]) <= set(run.setting.methods)
+    [(_, states)] = replay.sound_examples(run, 1)
+    assert states.layers == ((2, 4) if "layers" in values else (1, 2, 3, 4))
+
+
+@pytest.mark.parametrize("change", ["max_turns", "prompt", "revision"])
+def test_other_conditions_get_their_own_episodes_and_the_old_are_kept(changed, change, capsys):
+    old, before = changed().record().rollouts, episode_files(changed())
+    run, folder = changed(n_tasks=3), changed().out.parent
+    if change == "max_turns":
+        run = changed(n_tasks=3, max_turns=1)
+    elif change == "prompt":
+        (folder / "prompt.yaml").write_text("system: Write good Python.")
+        assert to_do(changed()) == "01_rollouts"
+    else:
+        run = changed(n_tasks=3, model=str(save_model(folder / "other", "qwen2")))
+    assert len(list(rollouts.collect(run))) == 3
+    assert f"{change} changed" in capsys.readouterr().out
+    assert run.record().rollouts != old
+    assert before.items() < episode_files(run).items()
+    assert to_do(run) == "02_replay"
+
+
+def test_an_edited_task_alone_is_attempted_again(changed, finished):
+    before = episode_files(changed())
+    write_tasks(finished / "tasks.jsonl", 24, t0={"test_setup_code": "f = lambda: 0"})
+    run = finish(changed())
+    assert len(episode_files(run)) == len(before) + 1
+    assert before.items() < episode_files(run).items()
+    assert set(probes.read_predictions(run).query("task == 't0'")["success"]) == {1}
+
+
+def test_a_larger_sample_keeps_what_is_done_and_shards_cover_it_once(changed, tmp_path):
+    small, large = (replace(changed(n_tasks=n), out=tmp_path) for n in (4, 9))
+    first = [episode.id for episode in rollouts.collect(small)]
+    before = episode_files(small)
+    shards = [[episode.id for episode in rollouts.collect(large, f"{n}/2")] for n in (1, 2)]
+    assert to_do(large) == "01_rollouts"
+    after = episode_files(large)
+    whole = [episode.id for episode in rollouts.collect(large)]
+    assert (whole[:4], sorted(sum(shards, []))) == (first, sorted(whole))
+    assert before.items() < after.items() and after == episode_files(large) and len(after) == 9
+
+
+def test_episodes_of_one_task_share_a_fold(changed):
+    run = finish(changed(samples=2, temperature=1.0, max_turns=1), steps=3)
+    by_task = audit.read_population(run).groupby("task")["fold"]
+    assert (set(by_task.size()), set(by_task.nunique())) == ({2}, {1})
+    first, second = run.episodes(["t0#0", "t0#1"])
+    assert first.token_ids != second.token_ids
+
+
+def test_a_stage_refuses_to_build_on_a_stale_one(changed):
+    with pytest.raises(InputError, match="03_audit is not finished"):
+        probes.predict(changed(fold_seed=2))
+    with pytest.raises(InputError, match="no setting is finished"):
+        results.gather([changed(fold_seed=2)])
+    (changed().folder / "folds.jsonl").write_text("")
+    assert to_do(changed()) == "03_audit"
+
+
+def test_lost_states_are_replayed_and_an_unfaithful_replay_is_excluded(changed):
+    run = changed()
+    live = {episode.id: states for episode, states in replay.sound_examples(run)}
+    path = run.store().episode_path(run.index().entries[0].key)
+    content = json.loads(path.read_text())
+    content["turns"][0]["logprobs"][1] -= 0.02
+    path.write_text(json.dumps(content))
+    shutil.rmtree(run.store().folder / "states.zarr")
+    assert to_do(run) == "02_replay"
+    finish(run)
+    for episode, states in replay.sound_examples(run):
+        np.testing.assert_allclose(states.residuals, live[episode.id].residuals, atol=1e-3)
+    excluded = audit.read_audit(run).table(excludes=True).query("kind == 'unfaithful_replay'")
+    assert list(excluded["episode"]) == [content["id"]]
+    assert content["id"] not in set(probes.read_predictions(run)["episode"])
+    assert results.gather([run])[0].loc[0, ["episodes", "excluded"]].tolist() == [23, 1]
+
+
+def test_one_wrong_live_state_in_the_sample_gets_all_checked(changed):
+    run = changed()
+    sampled = [check.episode for check in replay.read_checks(run) if check.state_gap is not None]
+    assert len(sampled) == 3
+    [(episode, states)] = run.with_states(sampled[:1])
+    run.store().write_states(episode, replace(states, residuals=states.residuals * 1.01))
+    checks = replay.recover_states(changed(verify_episodes=4))
+    assert all(check.state_gap is not None for check in checks)
+    assert [check.episode for check in checks if check.problem] == sampled[:1]
+
+
+def test_a_faulted_episode_is_excluded_counted_and_tried_again_next_time(changed, monkeypatch):
+    run, attempt = changed(max_turns=1), Agent.attempt
+
+    def failing_on_t3(self, task, *arguments):
+        if task.id == "t3":
+            raise HarnessFault("the sandbox died")
+        return attempt(self, task, *arguments)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Agent, "attempt", failing_on_t3)
+        finish(run)
+    exclusions = audit.read_audit(run).table(excludes=True).values.tolist()
+    assert ["t3", "t3#0", "harness_fault", "the sandbox died"] in exclusions
+    assert "t3" not in set(probes.read_predictions(run)["task"])
+    assert to_do(run) == "01_rollouts"
+    assert "t3" in set(probes.read_predictions(finish(run))["task"])
+
+
+def test_too_few_episodes_give_counts_and_no_number(changed):
+    run = finish(changed(n_tasks=6))
+    assert probes.read_predictions(run).empty
+    results.publish([run])
+    assert "at least 10 of each" in (run.out / "results/table1.md").read_text()
+    assert results.is_current([run]) and not results.is_current([changed()])

@@ -1,0 +1,88 @@
+import json
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pandas as pd
+import pytest
+import zarr
+
+from agent_confidence.errors import InputError
+from agent_confidence.store.features import read_features, write_features
+from agent_confidence.store.files import atomically
+from agent_confidence.store.rollouts import RolloutStore, episode_key
+from synthetic import make_episode, make_population, make_states, make_turn
+
+
+def key(episode):
+    return episode_key(episode.task_digest, episode.sample)
+
+
+def assert_same(first, second):
+    assert first.layers == second.layers
+    for name in ("residuals", "action_means", "drift"):
+        np.testing.assert_array_equal(getattr(first, name), getattr(second, name), strict=True)
+
+
+def test_an_episode_and_its_states_come_back_exactly(tmp_path):
+    turns = [make_turn(reasoning=False, observation="\x00\u2028é\ud83d"), make_turn(submits=True)]
+    episode = make_episode(turns)
+    states, store = make_states(episode), RolloutStore(tmp_path)
+    store.add(episode, states)
+    assert store.episode(key(episode)) == episode
+    assert_same(store.states(episode), states)
+    array = zarr.open_group(tmp_path / "states.zarr", mode="r")[key(episode)]
+    assert (array.shape, array.attrs["slots"][3]) == ((2, 5, 2, 8), "action")
+
+
+def test_many_writers_lose_nothing(tmp_path):
+    pairs = make_population(64)
+    with ThreadPoolExecutor(8) as pool:
+        list(pool.map(lambda pair: RolloutStore(tmp_path).add(*pair), pairs))
+    for episode, states in pairs:
+        assert_same(RolloutStore(tmp_path).states(episode), states)
+
+
+def test_the_states_of_other_tokens_are_never_served(tmp_path):
+    store, first = RolloutStore(tmp_path), make_episode()
+    store.add(first, make_states(first))
+    second = first.model_copy(update={"token_ids": [9, *first.token_ids[1:]]})
+    assert store.states_header(second) is None
+    with pytest.raises(FileNotFoundError, match="has no states"):
+        store.states(second)
+
+
+def test_damaged_states_are_noticed(tmp_path):
+    store, episode = RolloutStore(tmp_path), make_episode()
+    store.add(episode, make_states(episode))
+    [chunk] = store.states_path(key(episode)).glob("c*")
+    chunk.write_bytes(b"\xff" + chunk.read_bytes()[1:])
+    with pytest.raises(InputError, match=f"{key(episode)} is damaged"):
+        store.states(episode)
+
+
+def test_a_failed_write_leaves_the_old_file_and_nothing_else(tmp_path):
+    path = tmp_path / "file"
+    path.write_text("old")
+    with pytest.raises(OSError, match="full"), atomically(path) as partial:
+        partial.write_text("ne")
+        raise OSError("the disk is full")
+    assert {p.name: p.read_text() for p in tmp_path.iterdir()} == {"file": "old"}
+
+
+def test_a_later_format_and_a_damaged_file_are_named(tmp_path):
+    store, episode = RolloutStore(tmp_path), make_episode()
+    store.add(episode)
+    path = store.episode_path(key(episode))
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"format_version": 2}))
+    with pytest.raises(InputError, match=f"{path.name} has format version 2"):
+        store.episode(key(episode))
+    path.write_text("{")
+    with pytest.raises(InputError, match=f"{path.name} is damaged"):
+        store.episode(key(episode))
+
+
+def test_features_come_back_with_their_names(tmp_path):
+    index = pd.Index(["007", "NA"], name="episode")
+    table = pd.DataFrame(np.arange(6, dtype=np.float32).reshape(2, 3), index, ["a", "b", "c"])
+    write_features(tmp_path / "f.safetensors", table)
+    pd.testing.assert_frame_equal(read_features(tmp_path / "f.safetensors"), table)

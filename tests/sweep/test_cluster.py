@@ -1,0 +1,121 @@
+"""Real Dask schedulers and workers, on loopback."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+from agent_confidence.errors import InputError
+from agent_confidence.params import Cluster
+from agent_confidence.sweep.cluster import run_on_cluster
+from sweep_process import all_ended, descendants, start, wait_until
+from toy_sweep import write_params, write_tasks, written
+
+DASK = [sys.executable, "-m", "dask"]
+LOOPBACK = ["--host", "127.0.0.1", "--no-dashboard"]
+EPISODES = "toy/rollouts/*/episodes/*.json"
+
+
+@pytest.fixture
+def dask_cluster(tmp_path):
+    def launch(*arguments):
+        quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL, "cwd": tmp_path}
+        options = [*LOOPBACK, "--dashboard-address", "127.0.0.1:0", "--scheduler-file", file]
+        return subprocess.Popen([*DASK, *arguments, *options], **quiet)
+
+    file = tmp_path / "scheduler.json"
+    processes = [launch("scheduler", "--port", "0")]
+    processes += [launch("worker", "--nthreads", "1", "--no-nanny") for _ in range(2)]
+    try:
+        wait_until(lambda: file.exists() and file.read_text().endswith("}"), processes[0])
+        yield json.loads(file.read_text())["address"], processes[1:]
+    finally:
+        for process in processes:
+            process.kill()
+            process.wait()
+
+
+def test_shards_survive_a_worker_killed_midway(tmp_path, toy_model, dask_cluster):
+    address, workers = dask_cluster
+    write_tasks(tmp_path / "tasks.jsonl", 40)
+    cluster = {"kind": "scheduler", "address": address, "shards": 2}
+    values = {"batch_size": 1, "max_new_tokens": 40, "methods": ["logprob"]}
+    out = tmp_path / "out"
+    sweep = start("run", write_params(tmp_path, toy_model, cluster=cluster, **values), "--out", out)
+    wait_until(lambda: len(written(out, EPISODES)) >= 4, sweep)
+    victim = next(worker for worker in workers if descendants(worker))
+    orphans = descendants(victim)
+    victim.kill()
+    kept = written(out, EPISODES)
+    output = sweep.communicate(timeout=400)[0]
+
+    assert sweep.returncode == 0, output
+    wait_until(all_ended(orphans), seconds=10)
+    assert len(kept) < 40 and kept.items() < written(out, EPISODES).items()
+    predictions = pd.read_csv(out / "toy/predictions.csv")
+    assert sorted(predictions["episode"]) == sorted(f"t{n}#0" for n in range(40))
+    assert len(list(out.glob("toy/notebooks/01_rollouts.shard-?-of-2.ipynb"))) == 2
+
+
+def probes():
+    class Probe:
+        """Stands in for a setting, and reports where it ran."""
+
+        def __init__(self, failing_shard=None):
+            self.failing_shard = failing_shard
+
+        def run_shard(self, part, parts):
+            return f"shard {part}/{parts} failed" if part == self.failing_shard else None
+
+        def run_stages(self):
+            from distributed import get_worker
+
+            return f"{os.getpid()} {get_worker().state.nthreads} {os.environ.get('JOB')}"
+
+    return [Probe(), Probe(failing_shard=2)]
+
+
+def outcomes(cluster):
+    works = probes()
+    by_work = dict(run_on_cluster(cluster, works))
+    assert by_work[works[1]] == "shard 2/3 failed"
+    pid, threads, job = by_work[works[0]].split()
+    assert (int(pid) != os.getpid(), threads) == (True, "1")
+    return job
+
+
+def test_a_local_cluster_needs_no_set_up():
+    assert outcomes(Cluster(kind="local", workers=1, shards=3)) == "None"
+
+
+def test_slurm_jobs_are_submitted_run_and_cancelled(tmp_path, monkeypatch):
+    scripts = {
+        "sbatch": f'cp "$1" {tmp_path}/job; JOB=slurm setsid bash {tmp_path}/job &>/dev/null &\n'
+        'echo "Submitted batch job $!"',
+        "scancel": f'kill -- -"$1"; touch {tmp_path}/cancelled',
+    }
+    for name, script in scripts.items():
+        (tmp_path / name).write_text(f"#!/bin/bash\n{script}\n")
+        (tmp_path / name).chmod(0o755)
+    monkeypatch.setenv("PATH", f"{tmp_path}{os.pathsep}{os.environ['PATH']}")
+    slurm = {
+        "cores": 4,
+        "memory": "8GB",
+        "job_extra_directives": ["--gres=gpu:1"],
+        "worker_extra_args": LOOPBACK,
+        "local_directory": str(tmp_path),
+        "scheduler_options": {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"},
+    }
+    assert outcomes(Cluster(kind="slurm", workers=1, shards=3, slurm=slurm)) == "slurm"
+    assert "#SBATCH --gres=gpu:1" in Path(tmp_path / "job").read_text()
+    assert (tmp_path / "cancelled").exists()
+
+
+def test_a_wrong_slurm_option_is_named():
+    slurm = {"scheduler_options": {"host": "127.0.0.1"}}
+    with pytest.raises(InputError, match="cluster.slurm.*cores"):
+        list(run_on_cluster(Cluster(kind="slurm", slurm=slurm), probes()))

@@ -1,0 +1,99 @@
+"""Real sweeps, stopped the hard way at several points, then run again."""
+
+import os
+import signal
+import subprocess
+
+import numpy as np
+import pytest
+
+from agent_confidence.stages import probes, replay, rollouts
+from agent_confidence.stages.run import open_run
+from sweep_process import all_ended, command, descendants, start, wait_until
+from toy_sweep import write_params, write_tasks, written
+
+EPISODES = "toy/rollouts/*/episodes/*.json"
+
+
+def stop_when(condition, number, *arguments):
+    process = start("run", *arguments)
+    wait_until(condition, process)
+    children = descendants(process)
+    os.killpg(process.pid, number)
+    output = process.communicate(timeout=60)[0]
+    wait_until(all_ended(children), seconds=60)
+    return process.returncode, output
+
+
+def test_a_sweep_stopped_at_any_stage_resumes_with_every_episode_once(tmp_path, toy_model):
+    write_tasks(tmp_path / "tasks.jsonl", 48)
+    params = write_params(tmp_path, toy_model, batch_size=1, max_new_tokens=40, methods=["arp"])
+    out = tmp_path / "out"
+    arguments, kept = (params, "--out", out), {}
+
+    def stop(condition, number):
+        outcome = stop_when(condition, number, *arguments)
+        assert kept.items() <= written(out, EPISODES).items()
+        kept.update(written(out, EPISODES))
+        return outcome
+
+    def three_more_episodes():
+        return len(written(out, EPISODES)) >= len(kept) + 3
+
+    stop(three_more_episodes, signal.SIGKILL)
+    status, output = stop(three_more_episodes, signal.SIGINT)
+    assert (status, "Traceback" in output) == (130, False)
+    assert "Finished work is kept" in output
+    assert 6 <= len(kept) < 48
+
+    stop((out / "toy/done/01_rollouts.json").exists, signal.SIGKILL)
+    [states] = out.glob("toy/rollouts/*/states.zarr")
+    states.rename(tmp_path / "live.zarr")  # So that the next stage has every episode to replay.
+    stop(lambda: len(list(states.glob("*-0"))) >= 3, signal.SIGKILL)
+
+    def refuses_a_second_sweep():
+        if not (out / "toy/done/03_audit.json").exists():
+            return False
+        second = command("run", *arguments)
+        assert (second.returncode, "another sweep is running" in second.stderr) == (2, True)
+        return True
+
+    stop(refuses_a_second_sweep, signal.SIGKILL)
+    assert command("run", *arguments).returncode == 0
+    assert written(out, EPISODES) == kept and len(kept) == 48
+    assert list(out.rglob("*.partial")) == []
+
+    run = open_run(params, out=out)
+    assert not any(check.problem for check in replay.read_checks(run))
+    labels = probes.read_predictions(run)[["episode", "success"]].values.tolist()
+    assert sorted(labels) == sorted([f"t{n}#0", n % 2] for n in range(48))
+    undisturbed = open_run(params, out=tmp_path / "undisturbed", overrides={"batch_size": 48})
+    for ours, theirs in zip(run.episodes(), rollouts.collect(undisturbed), strict=True):
+        assert ours.token_ids == theirs.token_ids
+        np.testing.assert_allclose(ours.turns[0].logprobs, theirs.turns[0].logprobs, atol=1e-3)
+
+
+@pytest.fixture
+def small_disk(tmp_path):
+    (disk := tmp_path / "disk").mkdir()
+    if subprocess.run(["mount", "-t", "tmpfs", "-o", "size=400k", "tmpfs", disk]).returncode:
+        pytest.skip("mounting a small file system needs root")
+    yield disk
+    subprocess.run(["umount", "--lazy", disk], check=True)
+
+
+def test_a_full_disk_loses_only_the_episodes_in_flight(tmp_path, toy_model, small_disk):
+    params = write_params(tmp_path, toy_model, batch_size=2)
+    result = command("run", params, "--out", small_disk)
+    assert (result.returncode, "Traceback" in result.stderr) == (1, False)
+    assert "No space left on device" in result.stderr
+    kept = written(small_disk, EPISODES)
+    assert 0 < len(kept) < 24
+
+    subprocess.run(["mount", "-o", "remount,size=20m", small_disk], check=True)
+    run = open_run(params, out=small_disk)
+    assert sorted(episode.reward for episode in rollouts.collect(run)) == [0] * 12 + [1] * 12
+    assert kept.items() < written(small_disk, EPISODES).items()
+    assert {(check.states, check.problem) for check in replay.recover_states(run)} == {
+        ("live", None)
+    }
