@@ -29,6 +29,7 @@ def env():
         ("find absent", ["broken_gold"]),
         ("cat /d/absent | wc -l", ["broken_gold"]),
         ("tar cf /all.tar /d", []),
+        ("bind -l", []),
         ("if then", ["broken_gold"]),
         ("curl --version >/dev/null 2>&1; echo done", ["needs_network"]),
         ("find /d -type f -mmin -60", ["depends_on_age"]),

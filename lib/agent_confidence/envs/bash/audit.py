@@ -12,6 +12,7 @@ from agent_confidence.envs.sandbox import Entry, Result, Sandbox
 AGE_DAYS = 400
 _NOT_FOUND = re.compile(r"([^\s:]+): command not found")
 _NOT_STARTED = re.compile(r"^(?:xargs|find): '?([\w.+-]+)'?: No such file or directory", re.M)
+_COMPLAINT = re.compile(r"^(?:/bin/)?([\w.+-]+): (?!.*(?:warning:|binary file matches)).*", re.M)
 _NETWORK_ERROR = re.compile(
     "Could not resolve host|failure in name resolution|Network is unreachable"
     "|Name or service not known|no servers could be reached"
@@ -69,7 +70,7 @@ def _failures(gold: str, result: Result, changed: bool) -> Iterator[Finding]:
         yield _flag("needs_network", f"it calls {network[1]}")
     if (result.status or not changed) and not (tools or network or result.stopped):
         # The status alone won't do: a pipe hides it, and grep and diff answer with 1.
-        for line in re.finditer(r"^(?:/bin/)?([\w.+-]+): .*", result.text, re.M):
+        for line in _COMPLAINT.finditer(result.text):
             if line[1] in ("bash", *re.findall(r"[\w.+-]+", gold)):
                 yield _flag("broken_gold", f"it reports an error: {line[0][:200]}")
                 return

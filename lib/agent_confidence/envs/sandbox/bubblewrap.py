@@ -8,6 +8,7 @@ import subprocess
 import sys
 import tempfile
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 
 import psutil
@@ -106,7 +107,7 @@ class Bubblewrap(Sandbox):
             "--dev", "/dev", "--size", str(self.limits.file_mb * 2**20), "--tmpfs", "/dev/shm",
             "--remount-ro", "/dev", *host_python.python_options(),
         ]  # fmt: skip
-        for name in HIDDEN_FOLDERS:
+        for name in (*HIDDEN_FOLDERS, *_closed_in_usr()):
             if Path(name).is_dir():
                 options += ["--tmpfs", name, "--remount-ro", name]
         for folder in map(Path, SYSTEM_FOLDERS):
@@ -144,6 +145,14 @@ def as_nobody(needed: list[Path]) -> list[str]:
         if barriers.keys().isdisjoint(path.parents):
             view += ["--dir", str(path.parent), "--bind-try", str(path), str(path)]
     return [*view, "--cap-add", "ALL", *drop]
+
+
+@cache
+def _closed_in_usr() -> list[str]:
+    """Such as polkit's rules. Looking deeper would take seconds."""
+    search = "find /usr -maxdepth 3 -type d ( -path /usr/local -o -path /usr/src -o ! -perm -o=rx"
+    found = subprocess.run([*search.split(), "-print0", ")", "-prune"], capture_output=True)
+    return os.fsdecode(found.stdout).split("\0")[:-1]
 
 
 def _closed_parent(path: Path) -> Path | None:
