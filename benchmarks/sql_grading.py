@@ -1,6 +1,6 @@
 """Grading the published SQL episodes, each in isolation, against one connection for them all.
 
-The baseline works as InterCode's harness does, so the difference is the price of isolation.
+The baseline works as InterCode's harness does: one episode at a time, with no isolation.
 Both times include starting the server and loading the dump.
 """
 

@@ -1,6 +1,8 @@
 """Scores recorded actions in an environment, with no model."""
 
+import os
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from pathlib import Path
 from typing import Any
@@ -14,6 +16,7 @@ from agent_confidence.params import EnvParams
 from agent_confidence.user_files import read_records, validate
 
 ATTEMPTS = 3
+THREADS = min(4, os.cpu_count() or 1)
 
 
 class Case(BaseModel):
@@ -40,9 +43,8 @@ def grade(params: EnvParams, cases: Path) -> Iterator[dict[str, Any]]:
     checked = _read_cases(cases, environment)
     if not checked:
         return
-    with environment:
-        for case, task in checked:
-            yield {"task": case.task, **_outcome(environment, task, case.actions)}
+    with environment, ThreadPoolExecutor(THREADS) as pool:
+        yield from pool.map(lambda pair: _outcome(environment, *pair), checked)
 
 
 def play(environment: Environment, task: Task, actions: Sequence[str]) -> float:
@@ -55,15 +57,15 @@ def play(environment: Environment, task: Task, actions: Sequence[str]) -> float:
         return session.score()
 
 
-def _outcome(environment: Environment, task: Task, actions: Sequence[str]) -> dict[str, Any]:
+def _outcome(environment: Environment, case: Case, task: Task) -> dict[str, Any]:
     for _ in range(ATTEMPTS):
         try:
-            reward = play(environment, task, actions)
+            reward = play(environment, task, case.actions)
         except HarnessFault as fault:
             cause = str(fault)
         else:
-            return {"reward": reward, "success": reward == 1}
-    return {"reward": None, "success": None, "fault": cause}
+            return {"task": case.task, "reward": reward, "success": reward == 1}
+    return {"task": case.task, "reward": None, "success": None, "fault": cause}
 
 
 def _read_cases(path: Path, environment: Environment) -> list[tuple[Case, Task]]:
