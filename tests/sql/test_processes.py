@@ -9,15 +9,9 @@ import psutil
 import pytest
 
 from agent_confidence.processes import ServerProcess
+from polling import eventually
 
 FAMILY = ["sh", "-c", "trap '' TERM; sleep 60 & echo $!; wait"]
-
-
-def eventually(condition):
-    deadline = time.monotonic() + 10
-    while not condition() and time.monotonic() < deadline:
-        time.sleep(0.02)
-    return condition()
 
 
 def gone(pid):

@@ -6,7 +6,6 @@ import subprocess
 import sys
 import tempfile
 import threading
-import time
 from contextlib import closing
 from pathlib import Path
 
@@ -16,6 +15,7 @@ import pytest
 from agent_confidence.envs.sql import server as server_module
 from agent_confidence.errors import HarnessFault, SetupError
 from agent_confidence.grade import play
+from polling import eventually
 from sql_tasks import EXAMPLE, sql_environment
 
 # Imports come before the change of user, as the checkout may be closed to others.
@@ -77,9 +77,7 @@ def test_two_at_once_in_awkward_places_and_nothing_left(open_folder):
         polite.communicate("\n")
         assert polite.returncode == 0 and not servers[0][1].exists()
         killed.kill()
-    deadline = time.monotonic() + 20
-    while servers[1][1].exists() and time.monotonic() < deadline:
-        time.sleep(0.05)
+    eventually(lambda: not servers[1][1].exists())
     assert not any(process.is_running() or folder.exists() for process, folder in servers)
 
 

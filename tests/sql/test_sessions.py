@@ -1,6 +1,5 @@
 """What an agent can and can't do, on one real server."""
 
-import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 
@@ -11,6 +10,7 @@ import pytest
 from agent_confidence.errors import HarnessFault
 from agent_confidence.grade import play
 from agent_confidence.params import Limits
+from polling import eventually
 from sql_tasks import sql_environment, write_tasks
 
 LIMITS = Limits(seconds=60, memory_mb=48, disk_mb=16, output_kb=64, rows=1500)
@@ -71,13 +71,6 @@ def as_root(environment, query):
     with connection, connection.cursor() as cursor:
         cursor.execute(query)
         return [row[0] for row in cursor]
-
-
-def eventually(condition):
-    deadline = time.monotonic() + 10
-    while not condition() and time.monotonic() < deadline:
-        time.sleep(0.02)
-    return condition()
 
 
 @pytest.mark.parametrize(
