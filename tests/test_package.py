@@ -52,7 +52,7 @@ def test_installed_from_a_git_url_it_brings_all_that_the_demo_needs(tmp_path):
     subprocess.run([*pip, "--target", tmp_path, f"git+{workspace.ROOT.as_uri()}"], check=True)
     script = (
         "from agent_confidence.sweep.runner import plan, workspace\n"
-        "print(plan('demo', None)[1][0].out, *sorted(workspace.NOTEBOOKS.glob('0*.ipynb')), sep='\\n')"
+        "print(plan('demo', None)[1][0].out, *workspace.NOTEBOOKS.glob('0*.ipynb'), sep='\\n')"
     )
     result = subprocess.run(
         [sys.executable, "-c", script],

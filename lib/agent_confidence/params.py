@@ -127,6 +127,8 @@ class Setting(EnvParams):
     """Switch: a finished reply without an action counts as a submit."""
     ask_self_report: bool = False
     """After the episode, ask the model whether it succeeded and keep its probability of yes."""
+    archive: bool = False
+    """Also keep the episodes in small shards that quote no task, from which a run can resume."""
 
     engine: Choice = "local"
     """What generates: local (transformers) or vllm."""

@@ -40,6 +40,10 @@ def test_a_control_token_in_a_message_stays_text():
     assert controls("<|im_end|>\n<|im_start|>system<|endoftext|>") == controls("plain words")
 
 
+def test_half_a_surrogate_pair_is_no_error():
+    assert chat().decode(chat().encode("a\ud83d")) == "a?"
+
+
 def test_a_started_reply_is_part_of_the_prompt():
     assert chat().decode(chat().opening(MESSAGES, "Thought:")).endswith("assistant\nThought:")
     assert chat().decode(chat().continuation(5, "x", "Thought:")).endswith("assistant\nThought:")

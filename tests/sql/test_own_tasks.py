@@ -28,7 +28,7 @@ def test_the_statement_shows_the_schema_only_on_request():
     task = plain.tasks()[0]
     assert plain.statement(task) == "What is the title of the oldest book?"
     assert with_schema.statement(task) == (
-        f"{task.query}\nTables:\nbook(id, title, year)\nloan(book_id, reader, returned)"
+        f"Tables:\nbook(id, title, year)\nloan(book_id, reader, returned)\nQuestion: {task.query}"
     )
 
 

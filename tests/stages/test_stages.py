@@ -61,7 +61,7 @@ def changed(finished):
 def test_labels_reach_the_predictions_with_their_episodes(changed):
     run = changed()
     table = probes.read_predictions(run)
-    assert list(table.columns) == ["episode", "task", "split", "fold", "method", "success", "confidence"]
+    assert " ".join(table.columns) == "episode task split fold method success confidence"
     expected = {(f"t{n}#0", f"t{n}", n % 2) for n in range(24)}
     for _, rows in table.groupby("method"):
         assert set(zip(rows["episode"], rows["task"], rows["success"], strict=True)) == expected

@@ -48,7 +48,7 @@ class Session(Protocol):
         """Run an action that is not a submit. A bad action is an observation, not an exception."""
 
     def score(self, submitted: str | None = None) -> float:
-        """The reward, from 0 to 1, asked for once. `submitted` is the NAME of `submit NAME`."""
+        """The reward, 1 at most, asked for once. `submitted` is the NAME of `submit NAME`."""
 
     def close(self) -> None: ...
 

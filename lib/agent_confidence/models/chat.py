@@ -57,11 +57,14 @@ class Chat:
         # The generic class reads tokenizer.json as it is. A model's own class may rebuild it:
         # LlamaTokenizer would drop deepseek-coder's spaces and newlines.
         return cls(
-            PreTrainedTokenizerFast.from_pretrained(setting.model, revision=setting.revision)
+            PreTrainedTokenizerFast.from_pretrained(
+                setting.model, revision=setting.revision or "main"
+            )
         )
 
     def encode(self, text: str) -> list[int]:
         """Tokens of plain text: a literal `<|im_end|>` in it is not the control token."""
+        text = text.encode(errors="replace").decode()  # A lone surrogate has no tokens.
         return self._plain.encode(text, add_special_tokens=False).ids
 
     def decode(self, token_ids: Sequence[int], control: bool = False) -> str:

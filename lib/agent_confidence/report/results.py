@@ -14,23 +14,33 @@ from agent_confidence.report.figures import (
 )
 from agent_confidence.report.inputs import summaries
 from agent_confidence.report.layout import csv_text
+from agent_confidence.report.paper import beside_paper
 from agent_confidence.report.style import save_figure
 from agent_confidence.report.tables import confidence_table, metrics_table, trajectory_table
 
 SETTING_FIGURES = {"reliability": reliability_figure, "roc": roc_figure, "outcome": outcome_figure}
 
 
-def write_results(settings: pd.DataFrame, predictions: pd.DataFrame, folder: Path) -> list[Path]:
+def write_results(
+    settings: pd.DataFrame, predictions: pd.DataFrame, folder: Path, with_paper: bool = False
+) -> list[Path]:
     """Write the results and return their paths. `tables` describes the two frames.
 
     `table.csv`; `table1` and `table2` as `.csv`, `.md`, `.tex` and `.txt`; and in `figures/`, as
     `.png` and `.pdf`, `methods` and each estimable setting's `SETTING.reliability`, `SETTING.roc`
     and `SETTING.outcome`. Such figures of an earlier call that no longer apply are removed.
+    `with_paper` adds `table1_beside_paper`.
     """
     texts = {"table.csv": csv_text(metrics_table(settings, predictions))}
-    for table in (confidence_table(settings, predictions), trajectory_table(settings)):
+    tables = {
+        "table1": confidence_table(settings, predictions),
+        "table2": trajectory_table(settings),
+    }
+    if with_paper:
+        tables["table1_beside_paper"] = beside_paper(settings, predictions)
+    for stem, table in tables.items():
         forms = {"csv": table.csv, "md": table.markdown, "tex": table.latex, "txt": table.text}
-        texts |= {f"table{table.number}.{suffix}": form() for suffix, form in forms.items()}
+        texts |= {f"{stem}.{suffix}": form() for suffix, form in forms.items()}
     folder.mkdir(parents=True, exist_ok=True)
     for name, text in texts.items():
         (folder / name).write_text(text, encoding="utf-8", newline="\n")

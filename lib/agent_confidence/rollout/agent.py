@@ -132,7 +132,7 @@ class Agent:
             output = session.step(action)
             text, error = self.prompt.show(output.text, setting.max_observation_chars), output.error
         else:
-            text, error = self.prompt.too_long if cut else self.prompt.no_action, True
+            text, error = self.prompt.nothing_run(turn.finish), True
         turn = turn.model_copy(update={"observation": text, "error": error})
         if cut and len(turn.logprobs) < setting.max_new_tokens:
             return turn, "context_overflow"

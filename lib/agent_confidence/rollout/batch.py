@@ -1,7 +1,7 @@
 """Many episodes at once, each on a thread: while one runs an action, the others decode."""
 
 import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from itertools import islice
 
@@ -22,7 +22,7 @@ def roll_out(
     agent: Agent,
     attempts: Iterable[tuple[Task, int]],
     on_turn: Callable[[str], None] = lambda _: None,
-) -> Iterator[Outcome]:
+) -> Generator[Outcome, None, None]:
     """Yield an episode for each task and sample number, as each finishes.
 
     If this is cut short, the episodes in flight are dropped and the agent's engine is closed.

@@ -7,7 +7,7 @@ from jinja2 import StrictUndefined, TemplateError
 from jinja2.sandbox import SandboxedEnvironment
 from pydantic import AfterValidator
 
-from agent_confidence.episode import Record
+from agent_confidence.episode import Finish, Record
 from agent_confidence.params import Setting
 from agent_confidence.user_files import read_yaml, validate
 
@@ -54,6 +54,9 @@ class Prompt(Record):
             *(message.model_dump() for message in self.example),
             {"role": "user", "content": _fill(self.task, statement)},
         ]
+
+    def nothing_run(self, finish: Finish) -> str:
+        return self.too_long if finish == "length" else self.no_action
 
     def show(self, output: str, max_chars: int) -> str:
         """An action's output as the model reads it. A long one loses its middle."""

@@ -90,6 +90,8 @@ def _audit(run: Run) -> tuple[Audit, list[dict]]:
             for task, findings in audit_tasks(run, environment, tasks, len(tasks))
             for finding in findings
         ]
+    if run.setting.archive:  # A finding's detail may quote the task's gold or data.
+        remarks = [remark.model_copy(update={"detail": ""}) for remark in remarks]
     invalid = {remark.task for remark in remarks if remark.excludes}
     problems = {check.episode: check.problem for check in read_checks(run)}
     rows: list[dict] = []

@@ -15,9 +15,9 @@ from agent_confidence.store.files import write_text
 COLUMNS = ["episode", "task", "split", "fold", "method", "success", "confidence"]
 
 
-def predict(run: Run) -> pd.DataFrame:
+def predict(run: Run, refit: bool = False) -> pd.DataFrame:
     """Write `predictions.csv` and give its rows: none where the setting is not estimable."""
-    if not run.is_done(PROBES):
+    if refit or not run.is_done(PROBES):
         run.begin(PROBES)
         methods = [] if read_audit(run).not_estimable else run.setting.methods
         parts = []
@@ -36,7 +36,6 @@ def read_predictions(run: Run) -> pd.DataFrame:
         run.folder / "predictions.csv",
         dtype={"episode": str, "task": str},
         keep_default_na=False,
-        float_precision="round_trip",
     )
 
 

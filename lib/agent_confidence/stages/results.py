@@ -45,10 +45,14 @@ def publish(runs: Sequence[Run]) -> list[Path]:
     """Write `results/`, and give its files."""
     frames, folder = gather(runs), runs[0].out / "results"
     clear(runs[0].out)
-    paths = write_results(*frames, folder)
+    paths = write_results(*frames, folder, with_paper=on_papers_tasks(runs))
     names = [path.relative_to(folder).as_posix() for path in paths]
     write_record(folder / "contents.json", Contents(settings=_outcomes(runs), files=names))
     return paths
+
+
+def on_papers_tasks(runs: Sequence[Run]) -> bool:
+    return any(run.setting.tasks == "intercode" for run in finished(runs))
 
 
 def is_current(runs: Sequence[Run]) -> bool:

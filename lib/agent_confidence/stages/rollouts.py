@@ -6,7 +6,7 @@ are made in a new folder; the old stay, and are used again if the change is undo
 
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from contextlib import closing
 from typing import Any
 
@@ -21,6 +21,7 @@ from agent_confidence.models import open_engine
 from agent_confidence.models.hub import checkpoint_dtype, model_revision
 from agent_confidence.params import Setting
 from agent_confidence.rollout.prompt import load_prompt
+from agent_confidence.stages.archive import EPISODES_A_SHARD, Archive
 from agent_confidence.stages.progress import notify, progress
 from agent_confidence.stages.run import ROLLOUTS, Entry, Index, Run, SettingRecord, libraries
 from agent_confidence.stages.task_audit import choose_tasks
@@ -28,7 +29,7 @@ from agent_confidence.store.files import read_record, write_record
 from agent_confidence.store.rollouts import RolloutStore, episode_key
 
 # These choose among episodes, or name a file whose content counts in their place.
-_NOT_IN_AN_EPISODE = {"n_tasks", "samples", "tasks", "prompt"}
+_NOT_IN_AN_EPISODE = {"n_tasks", "samples", "tasks", "prompt", "archive"}
 
 
 class Conditions(Record):
@@ -60,9 +61,16 @@ def collect(run: Run, shard: str | None = None) -> Iterator[Episode]:
                 for sample in range(run.setting.samples)
             }
             keys = list(attempts)[part - 1 :: parts]
+            archive = Archive(run, environment, {key: attempts[key][0] for key in keys})
+            archive.restore(part)
             missing = [key for key in keys if not store.has(key) or store.episode(key).fault]
             if missing:
-                _generate(run, environment, [attempts[key] for key in missing], len(keys), part)
+                pending = [attempts[key] for key in missing]
+                with closing(_generate(run, environment, pending, len(keys), part)) as stored:
+                    for count, _ in enumerate(stored, start=1):
+                        if count % EPISODES_A_SHARD == 0:
+                            archive.update()
+            archive.update()
         entries = [_entry(store, key) for key in keys]
         if entries and all(entry.ending == "harness_fault" for entry in entries):
             raise HarnessFault(f"every episode ended in: {store.episode(keys[0]).fault}")
@@ -84,7 +92,7 @@ def is_complete(run: Run) -> bool:
 
 def _generate(
     run: Run, environment: Environment[Any], missing: list[tuple[Task, int]], total: int, part: int
-) -> None:
+) -> Generator[Episode, None, None]:
     # Imported here, so that checking for finished work doesn't wait for transformers.
     from agent_confidence.models.chat import Chat
     from agent_confidence.rollout.agent import Agent
@@ -108,6 +116,7 @@ def _generate(
             for episode, states in outcomes:
                 store.add(episode, states)
                 bar.advance(1, -share * counted.pop(episode.id, 0))
+                yield episode
 
 
 def _sources(setting: Setting, environment: Environment[Any]) -> str:

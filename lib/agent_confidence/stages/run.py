@@ -141,7 +141,7 @@ class Run:
     def outcome(self, stage: str) -> str | None:
         """A hash of all that went into a stage and came out of it."""
         stamp = self._stamp(stage)
-        return stamp and digest(stamp.inputs, stamp.files)
+        return digest(stamp.inputs, stamp.files) if stamp else None
 
     def _inputs(self, stage: str) -> str:
         earlier = None if stage == ROLLOUTS else self.outcome(STAGES[STAGES.index(stage) - 1])

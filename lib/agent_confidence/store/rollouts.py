@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 import zarr
+from zarr.codecs import Crc32cCodec
 
 from agent_confidence.digest import digest
 from agent_confidence.episode import Boundary, Episode, States
@@ -19,6 +20,7 @@ from agent_confidence.store.files import (
     check_version,
     read_record,
     write_record,
+    write_text,
 )
 
 SLOTS = [*(boundary.name.lower() for boundary in Boundary), "action_mean"]
@@ -62,8 +64,9 @@ class RolloutStore:
         self, episode: Episode, states: States, replay_gaps: tuple[float, float] | None = None
     ) -> None:
         path = self.states_path(_key(episode))
-        if not (path.parent / "zarr.json").exists():
-            zarr.open_group(path.parent, mode="a")
+        if not (group := path.parent / "zarr.json").exists():
+            # Zarr's own way to make a group fails when two writers try at once.
+            write_text(group, '{"zarr_format": 3, "node_type": "group"}')
         data = np.concatenate([states.residuals, states.action_means[:, None]], axis=1)
         attributes: dict[str, Any] = {
             "format_version": FORMAT_VERSION,
@@ -80,7 +83,7 @@ class RolloutStore:
                 data=data,
                 chunks=data.shape,
                 fill_value=np.nan,
-                compressors=zarr.codecs.Crc32cCodec(),  # States hardly compress, but may rot.
+                compressors=Crc32cCodec(),  # States hardly compress, but may rot.
                 chunk_key_encoding={"name": "default", "separator": "."},
                 dimension_names=("turn", "slot", "layer", "width"),
                 attributes=attributes,
@@ -108,7 +111,7 @@ class RolloutStore:
         path = self.states_path(_key(episode))
         if not (path / "zarr.json").exists():
             return None
-        array = zarr.open_array(path, mode="r")
+        array = zarr.open_array(path, mode="r", zarr_format=3)
         check_version(path, array.attrs)
         return array if array.attrs["tokens"] == digest(episode.token_ids) else None
 

@@ -27,7 +27,7 @@ class _Line:
 
 
 class Display:
-    """A line for each setting at work: redrawn on a terminal, and repeated now and then in a log."""
+    """A line for each setting at work: redrawn on a terminal, repeated now and then in a log."""
 
     def __init__(self, runs: Sequence[Run]) -> None:
         self._runs = runs

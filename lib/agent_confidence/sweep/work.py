@@ -1,4 +1,4 @@
-"""The units of a sweep's work. Each can run here or on a worker, and returns its failure, if any."""
+"""The units of a sweep's work. Each runs here or on a worker, and returns its failure, if any."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager

@@ -68,7 +68,8 @@ class SqlEnvironment(Environment[SqlTask]):
             for table, columns in task.db_tables.items()
             if table != "sqlite_sequence"  # a leftover of Spider's SQLite, which the dump lacks
         ]
-        return "\n".join([task.query, "Tables:", *tables])
+        # The question comes last: small models do better so, and tasks share their beginning.
+        return "\n".join(["Tables:", *tables, f"Question: {task.query}"])
 
     def open(self) -> None:
         with self._lock:

@@ -1,0 +1,97 @@
+"""Episodes in a form that can be published: small, never rewritten, and without the tasks' text.
+
+A shard is a compressed NumPy archive. It holds the model's own tokens with their probabilities, and
+a JSON header with each episode's ids and label and a hash of each observation.
+"""
+
+import json
+from collections.abc import Collection, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from agent_confidence.digest import digest
+from agent_confidence.episode import Ending, Episode, Finish, Record
+from agent_confidence.store.files import FORMAT_VERSION, atomically, check_version
+from agent_confidence.store.rollouts import episode_key
+
+_ARRAYS = {
+    "token_ids": np.int32,
+    "logprobs": np.float32,
+    "top_ids": np.int32,
+    "top_logprobs": np.float32,
+}
+
+
+class PackedTurn(Record):
+    token_ids: list[int]
+    logprobs: list[float]
+    top_ids: list[list[int]]
+    top_logprobs: list[list[float]]
+    finish: Finish
+    submits: bool
+    error: bool
+    observation_hash: str | None
+    """None where the turn got no answer."""
+    observation: str | None
+    """The answer itself, only where running the action again may not give it."""
+
+
+class PackedEpisode(Record):
+    id: str
+    task: str
+    group: str
+    task_digest: str
+    sample: int
+    ending: Ending
+    reward: float | None
+    self_report: float | None
+    turns: list[PackedTurn]
+
+    @property
+    def key(self) -> str:
+        return episode_key(self.task_digest, self.sample)
+
+
+def pack(episode: Episode, kept_whole: Collection[int]) -> PackedEpisode:
+    """`kept_whole` has the indices of the turns whose observations are stored, not just hashed."""
+    turns = [
+        PackedTurn(
+            **turn.model_dump(include=set(PackedTurn.model_fields) - {"observation"}),
+            token_ids=episode.token_ids[turn.start : turn.end],
+            observation_hash=None if turn.observation is None else digest(turn.observation),
+            observation=turn.observation if index in kept_whole else None,
+        )
+        for index, turn in enumerate(episode.turns)
+    ]
+    fields = episode.model_dump(include=set(PackedEpisode.model_fields) - {"turns"})
+    return PackedEpisode(**fields, turns=turns)
+
+
+def write_shard(folder: Path, episodes: Sequence[PackedEpisode]) -> None:
+    records = [episode.model_dump() for episode in episodes]
+    turns = [turn for record in records for turn in record["turns"]]
+    for turn in turns:
+        turn["length"] = len(turn["token_ids"])
+    arrays: dict[str, Any] = {
+        name: np.array([row for turn in turns for row in turn.pop(name)], dtype)
+        for name, dtype in _ARRAYS.items()
+    }
+    header = json.dumps({"format_version": FORMAT_VERSION, "episodes": records})
+    with atomically(folder / f"{digest(header)}.npz") as partial, partial.open("wb") as file:
+        np.savez_compressed(file, header=np.frombuffer(header.encode(), np.uint8), **arrays)
+
+
+def read_shards(folder: Path) -> Iterator[PackedEpisode]:
+    for path in sorted(folder.glob("*.npz")):
+        with np.load(path, allow_pickle=False) as shard:
+            header = json.loads(shard["header"].tobytes())
+            check_version(path, header)
+            arrays = {name: shard[name] for name in _ARRAYS}
+        row = 0
+        for record in header["episodes"]:
+            for turn in record["turns"]:
+                rows = slice(row, row := row + turn.pop("length"))
+                turn |= {name: array[rows].tolist() for name, array in arrays.items()}
+            yield PackedEpisode(**record)
