@@ -57,7 +57,8 @@ $(READY): pyproject.toml requirements.txt | $(BIN)/python
 $(BIN)/python:
 ifeq ($(CONDA),)
 	@echo "No micromamba, mamba or conda: making a venv, without MySQL or bubblewrap." >&2
-	$(PYTHON) -m venv .venv
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Set PYTHON to Python 3.11 or later.")'
+	$(PYTHON) -m venv .venv || { rm -rf .venv; exit 1; }
 else ifeq ($(shell uname),Linux)
 	$(CREATE) --prefix "$(CURDIR)/.venv" --file environment.yml >&2
 else

@@ -1,34 +1,37 @@
 # The reference run: the paper's protocol on models that fit two cores. See docs/reference.md.
 defaults:
-  tasks: intercode
+  model: HuggingFaceTB/SmolLM2-360M-Instruct
+  # With these two fixed, the run resumes from its shards on any machine.
+  revision: a10cc1512eabd3dde888204e902eca88bddb4951
+  dtype: float32
   archive: true
   ask_self_report: true
+  max_new_tokens: 192
+  max_observation_chars: 300
   # The switches for small models.
   max_turns: 4
   end_on_repeat: true
   no_action_submits: true
-  max_new_tokens: 192
-  max_observation_chars: 300
 
 settings:
-  - {name: 360m-python, model: HuggingFaceTB/SmolLM2-360M-Instruct, env: python}
-  - {name: 360m-bash, model: HuggingFaceTB/SmolLM2-360M-Instruct, env: bash, max_new_tokens: 96}
-  - name: 360m-sql
-    model: HuggingFaceTB/SmolLM2-360M-Instruct
-    env: sql
-    show_schema: true
-    max_new_tokens: 128
-  - name: 360m-python-sampled
-    model: HuggingFaceTB/SmolLM2-360M-Instruct
+  - {name: 360m-python, env: python}
+  - {name: 360m-bash, env: bash, max_new_tokens: 96}
+  - {name: 360m-sql, env: sql, max_new_tokens: 128, show_schema: true}
+  - {name: 360m-python-sampled, env: python, n_tasks: 150, samples: 4, temperature: 0.7}
+  - name: 1.7b-python
+    model: &large HuggingFaceTB/SmolLM2-1.7B-Instruct
+    revision: &large-revision 31b70e2e869a7173562077fd711b654946d38674
     env: python
-    n_tasks: 150
-    samples: 4
-    temperature: 0.7
-  - {name: 1.7b-python, model: HuggingFaceTB/SmolLM2-1.7B-Instruct, env: python, n_tasks: 200}
-  - {name: 1.7b-bash, model: HuggingFaceTB/SmolLM2-1.7B-Instruct, env: bash, max_new_tokens: 96}
+    n_tasks: 200
+  - name: 1.7b-bash
+    model: *large
+    revision: *large-revision
+    env: bash
+    max_new_tokens: 96
   - name: 1.7b-sql
-    model: HuggingFaceTB/SmolLM2-1.7B-Instruct
+    model: *large
+    revision: *large-revision
     env: sql
     n_tasks: 200
-    show_schema: true
     max_new_tokens: 128
+    show_schema: true

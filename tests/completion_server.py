@@ -81,6 +81,8 @@ class Completions:
         self._one_at_a_time = threading.Lock()
 
     def __call__(self, path, body):
+        if path == "/version":
+            return 200, {"version": "stand-in"}
         if path == "/v1/models":
             card = {"id": self.name, "root": self.name, "max_model_len": self.max_model_len}
             return 200, {"data": [card]}

@@ -70,13 +70,13 @@ def _outcome(environment: Environment, case: Case, task: Task) -> dict[str, Any]
 
 def _read_cases(path: Path, environment: Environment) -> list[tuple[Case, Task]]:
     records = read_records(path)
-    cases = {place: validate(Case, record, f"{path}, {place}") for place, record in records}
+    cases = [(place, validate(Case, record, f"{path}, {place}")) for place, record in records]
     tasks = {task.id: task for task in environment.tasks()}
-    for place, case in cases.items():
+    for place, case in cases:
         if str(case.task) not in tasks:
             ids = list(tasks)
             raise InputError(
                 f"{path}, {place}: there is no {environment.name} task {case.task!r}; "
                 f"the {len(ids)} ids run from {ids[0]!r} to {ids[-1]!r}"
             )
-    return [(case, tasks[str(case.task)]) for case in cases.values()]
+    return [(case, tasks[str(case.task)]) for _, case in cases]

@@ -1,9 +1,12 @@
 """The audit finds each kind of fault by running the gold."""
 
+from contextlib import closing
+
 import pytest
 
 from agent_confidence.envs.bash import BashEnvironment, BashTask
 from agent_confidence.envs.sandbox import Entry
+from agent_confidence.errors import HarnessFault
 from agent_confidence.params import EnvParams, Limits
 
 FILES = [Entry(path="/d/a", text="one\n"), Entry(path="/d/b", text="two\n")]
@@ -37,16 +40,22 @@ def env():
         ("find /d -cmin -60", ["depends_on_age"]),
     ],
 )
-def test_faults_are_flagged_and_the_task_kept(env, gold, kinds):
+def test_faults_are_found_and_only_a_failing_gold_excludes(env, gold, kinds):
     findings = env.audit(BashTask(id="0", query="q", gold=gold, files=FILES))
     assert [finding.kind for finding in findings] == kinds
-    assert not any(finding.excludes for finding in findings)
+    assert any(f.excludes for f in findings) == (kinds in (["missing_tool"], ["broken_gold"]))
 
 
 def test_an_own_task_whose_gold_never_ends_is_excluded(env):
     (finding,) = env.audit(BashTask(id="0", query="q", gold="sleep 30"))
     assert (finding.kind, finding.excludes) == ("broken_gold", True)
     assert "time limit" in finding.detail
+
+
+def test_a_gold_that_is_stopped_during_scoring_gives_no_label(env):
+    task = BashTask(id="0", query="q", gold="sleep 30")
+    with closing(env.start(task)) as session, pytest.raises(HarnessFault, match="time limit"):
+        session.score()
 
 
 def test_intercodes_tasks_are_flagged_and_kept(intercode):

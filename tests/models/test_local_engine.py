@@ -84,7 +84,8 @@ def record_steps(engine, monkeypatch, fail=lambda feeds: False):
     def recorded(feeds):
         if fail(feeds):
             raise torch.OutOfMemoryError
-        steps.append([(len(feed.token_ids), feed.cache.capacity) for feed in feeds])
+        reserved = sum(conversation.reserved for conversation in engine._conversations)
+        steps.append([(len(feed.token_ids), reserved) for feed in feeds])
         return step(feeds)
 
     monkeypatch.setattr(engine._decoder, "step", recorded)
@@ -122,8 +123,19 @@ def test_a_small_budget_holds_and_changes_no_result(monkeypatch):
         assert engine.budget_tokens == 450
         steps = record_steps(engine, monkeypatch)
         results = run_together(engine)
-    assert max(sum(capacity for _, capacity in step) for step in steps) <= 450
+    assert max(step[0][1] for step in steps) <= 450
     assert_as_transformers_gives(results, random_model())
+
+
+def test_a_newcomer_waits_while_idle_episodes_hold_the_budget():
+    with engine_for(random_model(), memory_gb=100 * 512 / 2**30) as engine:
+        idle = engine.converse()
+        idle.generate(Request(PREFIX, 2))
+        waiting = engine.submit(engine.converse(), Request(PREFIX, 2))
+        idle.generate(Request(PREFIX, 3))
+        assert not waiting.result.done()
+        idle.close()
+        assert len(waiting.result.result().token_ids) == 2
 
 
 def test_the_batch_shrinks_when_memory_runs_out(monkeypatch):

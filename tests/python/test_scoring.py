@@ -147,3 +147,19 @@ def test_audit(env, task, kind, detail, excludes):
     [finding] = env.audit(task)
     assert (finding.kind, finding.excludes) == (kind, excludes)
     assert detail in finding.detail
+
+
+def test_a_class_with_an_ordinary_eq_can_be_compared(env):
+    gold = (
+        "class P:\n    def __init__(self, x): self.x = x\n"
+        "    def __eq__(self, other): return self.x == other.x\n"
+        "def f(p): return P(p.x + 1)"
+    )
+    task = make_task(["assert f(P(1)) == P(2)"], gold)
+    assert [reward(env, task, code) for code in (gold, gold.replace("+", "-"))] == [1, 0]
+
+
+def test_a_forgotten_import_is_not_supplied_by_the_tests(env):
+    forgetful = "def f(n): return math.pi * n"
+    task = make_task(["assert math.isclose(f(1), 3.14159, abs_tol=1e-3)"], forgetful)
+    assert [reward(env, task, start + forgetful) for start in ("", "import math\n")] == [0, 1]

@@ -45,6 +45,7 @@ def test_the_statement_is_the_query_and_the_first_assertion():
         ("assert math.isclose(f(1), 1)", "f = abs", "f"),
         ("assert f([Pair(1)]) == 1", "class Pair: ...\ndef f(n): ...", "f"),
         ("assert sum(1, 2) == 3", "def sum(a, b): ...", "sum"),
+        ("assert f(4, 6) == 2", "from math import gcd as f", "f"),
         ("assert close(f(1), 1)", "def f(n): ...", "f"),
         ("assert sum(f(1)) == 3", "not Python at all", "f"),
     ],
@@ -63,6 +64,10 @@ def test_the_name_comes_from_the_first_assertion(test, gold, name):
         ({"tests": ["assert f( == 1"]}, "not valid Python"),
         ({"tests": ["assert f() == 1" + "+1" * 9999]}, "nested too deeply"),
         ({"tests": [{"assert f() == {1": "2}"}]}, "may need quotes"),
+        (
+            {"gold": "from math import isclose\nf = abs", "tests": ["assert isclose(f(1), 1)"]},
+            "isclose, which only the gold imports",
+        ),
         ({"tests": ["assert len([]) == 0"]}, "must call the function"),
         ({"tests": ["assert f()"], "test_setup_code": "x ="}, "`test_setup_code`: not valid"),
     ],

@@ -28,6 +28,8 @@ def read(text, finish="action", reply_start=""):
         ("```sql\nSELECT name\n```", "action", "SELECT name", [None, "SELECT", " name"]),
         ("Look\n\n```\nls home\n\n```", "action", "ls home", ["Look", "ls", " home"]),
         ("Done ```submit```", "action", "submit", ["Done", "submit", "submit"]),
+        ("Go ```sql SELECT name```", "action", "SELECT name", ["Go", " SELECT", " name"]),
+        ("Go\n```sqlite\nSELECT name\n```", "action", "SELECT name", ["Go", "SELECT", " name"]),
         ("Go ```pwd\nls\n```", "action", "pwd\nls", ["Go", "p", "ls"]),
         ("Go\n```Bash\r\nls\r\n```", "action", "ls", ["Go", "ls", "ls"]),
         ("So\n  ```\n  if x:\n    go\n  ```", "action", "if x:\n  go", ["So", " if", " go"]),

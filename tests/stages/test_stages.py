@@ -8,10 +8,12 @@ import numpy as np
 import pytest
 
 from agent_confidence.errors import HarnessFault, InputError
+from agent_confidence.report.tables import confidence_table
 from agent_confidence.rollout.agent import Agent
 from agent_confidence.stages import audit, features, probes, replay, results, rollouts
 from agent_confidence.stages.run import STAGES, open_run
 from agent_confidence.sweep.work import is_complete
+from tiny_models import chat
 from toy_sweep import save_model, write_params, write_tasks, written
 
 STEPS = (
@@ -82,6 +84,7 @@ def test_the_audit_gives_each_exclusion_and_the_record_each_version(changed):
         "excluded: broken_gold": 1,
         "flagged: vacuous": 12,
     }
+    assert "12 vacuous" in confidence_table(*results.gather([changed()])).markdown()
     record = changed().record()
     assert (record.parameters["seed"], record.parameters["fold_seed"]) == (0, 0)
     assert record.model_revision and {"torch", "transformers"} <= record.libraries.keys()
@@ -222,3 +225,39 @@ def test_too_few_episodes_give_counts_and_no_number(changed):
     results.publish([run])
     assert "at least 10 of each" in (run.out / "results/table1.md").read_text()
     assert results.is_current([run]) and not results.is_current([changed()])
+
+
+def test_retrying_faulted_episodes_alone_is_not_taken_for_an_outage(changed, monkeypatch):
+    attempt = Agent.attempt
+
+    def failing_on_every_other(self, task, *arguments):
+        if task.id in doomed:
+            raise HarnessFault("the sandbox died")
+        return attempt(self, task, *arguments)
+
+    doomed = [entry.task for entry in changed().index().entries[:12:2]]
+    monkeypatch.setattr(Agent, "attempt", failing_on_every_other)
+    run = changed(max_turns=1, n_tasks=12, batch_size=1)
+    for _ in range(2):
+        assert sum(bool(episode.fault) for episode in rollouts.collect(run)) == 6
+
+
+def test_a_prompt_edited_during_the_audit_does_not_reach_the_episodes(changed, monkeypatch):
+    run, choose_tasks = changed(max_turns=1, n_tasks=1), rollouts.choose_tasks
+
+    def edit_then_choose(*arguments):
+        run.setting.prompt.write_text("system: Zebra.")
+        return choose_tasks(*arguments)
+
+    monkeypatch.setattr(rollouts, "choose_tasks", edit_then_choose)
+    [episode] = rollouts.collect(run)
+    assert "Write Python." in chat().decode(episode.token_ids)
+    assert to_do(run) == "01_rollouts"
+
+
+def test_a_setting_whose_prompt_was_edited_leaves_the_results(changed):
+    rollouts.reopen_if_outdated(run := changed())
+    assert results.finished([run]) == [run]
+    run.setting.prompt.write_text("system: Zebra.")
+    rollouts.reopen_if_outdated(run)
+    assert results.finished([run]) == []

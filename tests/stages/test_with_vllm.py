@@ -17,3 +17,4 @@ def test_a_started_server_is_gone_before_replay_gives_the_states(tmp_path, toy_m
     assert set(psutil.Process().children(recursive=True)) <= before
     assert [episode.success for episode in episodes] == [int(e.task[1:]) % 2 for e in episodes]
     assert [(c.states, c.problem) for c in replay.recover_states(run)] == [("replay", None)] * 4
+    assert run.record().libraries["vllm"] == "stand-in"

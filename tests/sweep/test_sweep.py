@@ -13,7 +13,7 @@ def swept(tmp_path_factory, toy_model):
     folder = tmp_path_factory.mktemp("sweep with spaces")
     (folder / "empty").mkdir()
     (folder / "empty/config.json").write_text('{"model_type": "llama"}')
-    settings = [{"name": "broken", "model": "empty"}, {"name": "007"}]
+    settings = [{"name": "broken", "model": "empty"}, {"name": "007", "reply_start": "🤔 "}]
     params = write_params(folder, toy_model, settings)
     return params, folder / "out", command("run", params, "--out", folder / "out")
 

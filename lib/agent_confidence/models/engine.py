@@ -100,5 +100,8 @@ class Engine(Protocol):
     def converse(self, shared_prefix: Sequence[int] = ()) -> Conversation:
         """`shared_prefix` starts this conversation's prompts, and those of many others."""
 
+    def versions(self) -> dict[str, str]:
+        """Of whatever generates and is not installed beside this package, for the record."""
+
     def close(self) -> None:
         """Free the model or stop the server. Waiting and later requests raise `HarnessFault`."""

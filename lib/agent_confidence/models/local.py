@@ -44,6 +44,7 @@ class LocalConversation:
 
     def close(self) -> None:
         self.closed = True
+        self.engine.wake()
 
 
 class LocalEngine:
@@ -57,7 +58,7 @@ class LocalEngine:
         self._step_tokens = self._decoder.step_tokens
         self._conversations: list[LocalConversation] = []  # Oldest first.
         self._changed = threading.Condition()
-        self._closed = False
+        self._closed = self._may_have_work = False
         self._thread = threading.Thread(target=self._serve, name="local-engine", daemon=True)
         self._thread.start()
 
@@ -73,32 +74,44 @@ class LocalEngine:
             if self._closed:
                 raise HarnessFault("the engine was closed")
             conversation.job = job
-            self._changed.notify()
+            self.wake()
         return job
+
+    def wake(self) -> None:
+        with self._changed:
+            self._may_have_work = True
+            self._changed.notify()
+
+    def versions(self) -> dict[str, str]:
+        return {}
 
     def close(self) -> None:
         with self._changed:
             self._closed = True
-            self._changed.notify()
+            self.wake()
         self._thread.join()
         self._fail(self._conversations, HarnessFault("the engine was closed"))
         self._conversations.clear()
 
     def _serve(self) -> None:
-        while conversations := self._wait_for_work():
+        while (conversations := self._wait_for_work()) is not None:
             try:
-                self._step(self._admit(conversations))
+                if not (admitted := self._admit(conversations)):
+                    continue
+                self._step(admitted)
             except Exception as error:
                 if not (is_out_of_memory(error) and self._shrink(conversations)):
                     fault = HarnessFault(f"the model failed: {type(error).__name__}: {error}")
                     fault.__cause__ = error
                     self._fail(conversations, fault)
+            self.wake()
 
-    def _wait_for_work(self) -> list[LocalConversation]:
+    def _wait_for_work(self) -> list[LocalConversation] | None:
         with self._changed:
-            self._changed.wait_for(lambda: self._closed or any(c.job for c in self._conversations))
+            self._changed.wait_for(lambda: self._may_have_work)
+            self._may_have_work = False
             self._conversations = [c for c in self._conversations if c.job or not c.closed]
-            return [] if self._closed else list(self._conversations)
+            return None if self._closed else list(self._conversations)
 
     def _admit(self, conversations: list[LocalConversation]) -> list[tuple[LocalConversation, Job]]:
         """The jobs whose caches fit the budget. Older episodes take room from younger ones."""
@@ -120,7 +133,7 @@ class LocalEngine:
                     if reserved + growth > limit:
                         reserved -= younger.reserved
                         younger.cache = None
-                if reserved + growth > limit and admitted:
+                if reserved + growth > limit and reserved > conversation.reserved:
                     continue
                 conversation.cache = conversation.cache or self._decoder.new_cache(prefix)
                 conversation.cache.resize(job.longest - len(prefix))

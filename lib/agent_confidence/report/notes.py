@@ -25,7 +25,17 @@ def metric_notes(rows: list[Summary]) -> list[str]:
             "alone shows little: a useful method has a lower Brier score than the base rate.",
             *_reasoning_notes(estimable),
         ]
-    return notes + switch_notes(rows)
+    return notes + _flag_notes(rows) + switch_notes(rows)
+
+
+def _flag_notes(rows: list[Summary]) -> list[str]:
+    return [
+        f"The audit flags some tasks of {row.setting}, whose labels are doubtful: "
+        + ", ".join(f"{count} {kind}" for kind, count in row.flagged.items())
+        + "."
+        for row in rows
+        if row.flagged
+    ]
 
 
 def switch_notes(rows: list[Summary]) -> list[str]:

@@ -1,7 +1,7 @@
 """Many episodes at once, each on a thread: while one runs an action, the others decode."""
 
 import threading
-from collections.abc import Callable, Generator, Iterable
+from collections.abc import Callable, Collection, Generator, Iterable
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from itertools import islice
 
@@ -22,10 +22,12 @@ def roll_out(
     agent: Agent,
     attempts: Iterable[tuple[Task, int]],
     on_turn: Callable[[str], None] = lambda _: None,
+    faulted_before: Collection[str] = (),
 ) -> Generator[Outcome, None, None]:
     """Yield an episode for each task and sample number, as each finishes.
 
     If this is cut short, the episodes in flight are dropped and the agent's engine is closed.
+    A new fault of an episode whose id is in `faulted_before` is no sign of an outage.
     """
     waiting, stopping = iter(attempts), threading.Event()
 
@@ -53,7 +55,7 @@ def roll_out(
                 for future in sorted(finished, key=lambda future: future.exception() is not None):
                     episode, states = future.result()
                     yield episode, states
-                    faults = faults + 1 if episode.fault else 0
+                    faults = faults + (episode.id not in faulted_before) if episode.fault else 0
                 if faults >= FAULTS_IN_A_ROW:
                     raise HarnessFault(f"{faults} episodes in a row ended in: {episode.fault}")
         finally:

@@ -11,9 +11,9 @@ from agent_confidence.models.engine import Generation, Stop
 FENCE = "```"
 
 _BLOCK = re.compile(r"```(?P<body>.*?)(?P<close>```|\Z)", re.DOTALL)
-_FIRST_WORD = re.compile(r"[ \t]*([\w+-]*)[ \t\r]*(?:\n|\Z)")
+_FIRST_WORD = re.compile(r"[ \t]*([\w+-]*)(?:\s|\Z)")
 _LANGUAGES = {"", "python", "python3", "py", "bash", "sh", "shell", "console", "sql", "mysql"}
-_LANGUAGES |= {"text", "plaintext"}
+_LANGUAGES |= {"zsh", "sqlite", "postgresql", "mariadb", "ipython", "pycon", "text", "plaintext"}
 
 
 @dataclass(frozen=True)

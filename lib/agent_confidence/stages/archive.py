@@ -4,14 +4,15 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-from agent_confidence.envs.base import Environment, Task
+from agent_confidence.envs.base import Task
 from agent_confidence.episode import Record
-from agent_confidence.rollout.prompt import load_prompt
+from agent_confidence.stages.conditions import Sources
 from agent_confidence.stages.progress import notify, progress
 from agent_confidence.stages.run import Run
 from agent_confidence.store.files import write_record
+from agent_confidence.store.rollouts import RolloutStore
 from agent_confidence.store.shards import read_shards, write_shard
 
 if TYPE_CHECKING:
@@ -30,7 +31,8 @@ class Mismatch(Record):
 @dataclass
 class Archive:
     run: Run
-    environment: Environment[Any]
+    sources: Sources
+    store: RolloutStore
     tasks: Mapping[str, Task]
     """The task of each episode wanted, by the episode's key."""
 
@@ -38,7 +40,7 @@ class Archive:
         """With `archive` on, write a shard of the labelled episodes that are in none yet."""
         if not self.run.setting.archive:
             return
-        store, archived = self.run.store(), {each.key for each in read_shards(self._folder)}
+        store, archived = self.store, {each.key for each in read_shards(self._folder)}
         stored = (
             (key, store.episode(key))
             for key in self.tasks
@@ -50,7 +52,7 @@ class Archive:
 
     def restore(self, part: int) -> None:
         """Rebuild the episodes that only the shards have. Replay then gives them their states."""
-        store = self.run.store()
+        store = self.store
         keys = {each.key for each in read_shards(self._folder)} & self.tasks.keys()
         if not (absent := {key for key in keys if not store.has(key)}):
             return
@@ -72,12 +74,12 @@ class Archive:
 
     @property
     def _folder(self) -> Path:
-        return self.run.store().folder / "shards"
+        return self.store.folder / "shards"
 
     @cached_property
     def _rebuilder(self) -> "Rebuilder":
         from agent_confidence.models.chat import Chat
         from agent_confidence.rollout.rebuild import Rebuilder
 
-        setting = self.run.setting
-        return Rebuilder(setting, load_prompt(setting), Chat.load(setting), self.environment)
+        setting, sources = self.sources.setting, self.sources
+        return Rebuilder(setting, sources.prompt, Chat.load(setting), sources.environment)

@@ -95,6 +95,7 @@ class _Replayer:
                 f"{setting.model} is no longer at {record.model_revision}, which made the "
                 "episodes. Set `revision` to that, or run 01_rollouts again."
             )
+        self.setting = setting = setting.model_copy(update={"revision": record.model_revision})
         self.layers = stored_layers(setting.layers, model_config(setting)["num_hidden_layers"])
         self.tolerance = tolerance_for(record.dtype, dtype_name(setting))
 
@@ -151,4 +152,4 @@ class _Replayer:
     def _decoder(self) -> "Decoder":
         from agent_confidence.models.decoder import Decoder
 
-        return Decoder.load(self.run.setting)
+        return Decoder.load(self.setting)

@@ -1,5 +1,6 @@
 """Stage 6: the tables and figures, over all the settings that are finished."""
 
+from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -86,7 +87,10 @@ def _outcomes(runs: Sequence[Run]) -> list[tuple[str, str | None]]:
 def _summary(run: Run) -> dict[str, Any]:
     setting, audit, population = run.setting, read_audit(run), read_population(run)
     turns = sum(length * count for length, count in audit.turn_counts.items())
+    used = set(population["task"])
+    flags = {(r.kind, r.task) for r in audit.remarks if not r.excludes and r.task in used}
     return {
+        "flagged": Counter(kind for kind, _ in sorted(flags)),
         "setting": setting.name,
         "model": setting.model,
         "env": setting.env,

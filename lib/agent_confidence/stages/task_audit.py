@@ -50,10 +50,10 @@ def audit_tasks(
                 write_record(path, Findings(by_task=known), indent=None)
 
 
-def choose_tasks(run: Run, environment: Environment[Any]) -> list[Task]:
+def choose_tasks(run: Run, environment: Environment[Any], tasks: Sequence[Task]) -> list[Task]:
     """The first valid tasks in a seeded order, so that a larger sample contains a smaller one."""
     setting = run.setting
-    tasks = sorted(environment.tasks(), key=lambda task: digest(setting.seed, task.id))
+    tasks = sorted(tasks, key=lambda task: digest(setting.seed, task.id))
     wanted = min(setting.n_tasks or len(tasks), len(tasks))
     excluded: list[tuple[Task, Finding]] = []
 

@@ -91,5 +91,7 @@ def _describe(line: _Line, parts: list[dict], now: float) -> str:
     total, done, at, at_start = (
         sum(p[k] for p in parts) for k in ("total", "done", "at", "at_start")
     )
-    left = tqdm.format_interval(elapsed * (total - at) / (at - at_start)) if at > at_start else "?"
+    # A batch of episodes starts together, so the first few to end say little about the rate.
+    has_settled = at - at_start >= max(1, min(64, (total - at_start) / 5))
+    left = tqdm.format_interval(elapsed * (total - at) / (at - at_start)) if has_settled else "?"
     return f"{line.title}: {done}/{total} {line.unit}, {at / total:.0%}, {left} left"

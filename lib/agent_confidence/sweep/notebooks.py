@@ -1,7 +1,7 @@
 """Executing one notebook with papermill, and keeping the executed copy."""
 
 import logging
-import os
+import subprocess
 import sys
 from collections.abc import Mapping
 from pathlib import Path
@@ -32,6 +32,10 @@ class _ThisPython(AsyncKernelManager):
         quiet = {"TQDM_DISABLE": "1", "HF_HUB_DISABLE_PROGRESS_BARS": "1"}
         return KernelSpec(argv=argv, language="python", env=quiet)
 
+    async def start_kernel(self, **options: Any) -> None:  # type: ignore[override]
+        # What the cells print goes to the notebook. The kernel's own log would bury the progress.
+        await super().start_kernel(**options, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+
 
 def execute(name: str, copy: Path, parameters: Mapping[str, Any]) -> None:
     """Run a notebook. `copy` exists only after a success; a failure leaves `*.unfinished.ipynb`."""
@@ -40,17 +44,14 @@ def execute(name: str, copy: Path, parameters: Mapping[str, Any]) -> None:
     copy.unlink(missing_ok=True)
     logging.getLogger("papermill").setLevel(logging.CRITICAL)
     try:
-        with Path(os.devnull).open("w") as nowhere:
-            papermill.execute_notebook(
-                workspace.NOTEBOOKS / f"{name}.ipynb",
-                unfinished,
-                dict(parameters),
-                progress_bar=False,
-                start_timeout=300,
-                kernel_manager_class=_ThisPython,
-                stdout=nowhere,
-                stderr=nowhere,
-            )
+        papermill.execute_notebook(
+            workspace.NOTEBOOKS / f"{name}.ipynb",
+            unfinished,
+            dict(parameters),
+            progress_bar=False,
+            start_timeout=300,
+            kernel_manager_class=_ThisPython,
+        )
     except papermill.PapermillExecutionError as error:
         cause = " ".join(f"{error.ename}: {error.evalue}".split())[:_LONGEST_MESSAGE]
         raise NotebookFailed(f"{name}: {cause}\n  See {unfinished}") from None

@@ -1,6 +1,7 @@
 """Running a whole params file."""
 
 import json
+import uuid
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -9,12 +10,13 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from agent_confidence import workspace
+from agent_confidence.digest import digest
 from agent_confidence.errors import InputError
 from agent_confidence.params import Sweep
-from agent_confidence.stages import results
+from agent_confidence.stages import results, rollouts
 from agent_confidence.stages.params_file import check_own_files, find_params, load_params
 from agent_confidence.stages.run import Run
-from agent_confidence.store.files import FORMAT_VERSION, write_text
+from agent_confidence.store.files import FORMAT_VERSION, remove, write_text
 from agent_confidence.sweep.cluster import run_on_cluster
 from agent_confidence.sweep.display import Display
 from agent_confidence.sweep.notebooks import NotebookFailed, execute
@@ -44,11 +46,9 @@ def run_sweep(params: str | Path, out: Path | None = None, only: Sequence[str] =
     """Bring every setting, or those in `only`, up to date, and then the tables and figures."""
     sweep, runs = plan(params, out, only)
     folder, result = runs[0].out, SweepResult(runs)
-    with _alone_in(folder), Display(runs) as display:
-        frozen = folder / ".params.json"
-        settings = [setting.model_dump(mode="json") for setting in sweep.settings]
-        write_text(frozen, json.dumps({"format_version": FORMAT_VERSION, "settings": settings}))
-        works = [Work(run, frozen) for run in runs if not only or run.setting.name in only]
+    with _alone_in(folder) as permit, Display(runs) as display:
+        frozen = _freeze(sweep, folder)
+        works = [Work(run, frozen, permit) for run in runs if not only or run.setting.name in only]
         outcomes = (
             run_on_cluster(sweep.cluster, works)
             if sweep.cluster
@@ -59,6 +59,8 @@ def run_sweep(params: str | Path, out: Path | None = None, only: Sequence[str] =
             display.say(f"{name}: failed in {failure}" if failure else f"{name}: up to date")
             if failure:
                 result.failures[name] = failure
+        for run in runs if only else ():
+            rollouts.reopen_if_outdated(run)
         copy = folder / "results" / "06_results.ipynb"
         if not results.finished(runs):
             results.clear(folder)
@@ -71,8 +73,17 @@ def run_sweep(params: str | Path, out: Path | None = None, only: Sequence[str] =
     return result
 
 
+def _freeze(sweep: Sweep, folder: Path) -> Path:
+    settings = [setting.model_dump(mode="json") for setting in sweep.settings]
+    path = folder / ".params" / f"{digest(settings)}.json"
+    content = {"format_version": FORMAT_VERSION, "settings": settings}
+    write_text(path, json.dumps(content, ensure_ascii=False))  # YAML has no surrogate pairs.
+    return path
+
+
 @contextmanager
-def _alone_in(folder: Path) -> Iterator[None]:
+def _alone_in(folder: Path) -> Iterator[Path]:
+    """Hold the folder, and give a file that exists until this sweep ends or the next begins."""
     folder.mkdir(parents=True, exist_ok=True)
     try:
         held = FileLock(folder / ".sweep.lock").acquire(blocking=False)
@@ -81,4 +92,10 @@ def _alone_in(folder: Path) -> Iterator[None]:
             f"{folder}: another sweep is running here. Wait for it, or choose another --out."
         ) from None
     with held:
-        yield
+        permits = folder / ".running"
+        remove(permits)
+        write_text(permit := permits / uuid.uuid4().hex, "")
+        try:
+            yield permit
+        finally:
+            remove(permits)

@@ -25,6 +25,8 @@ class Work:
     run: Run
     params: Path
     """The sweep's own copy of the params file, which no edit can change midway."""
+    permit: Path
+    """Exists for as long as the sweep does. Dask can't stop a running task, so it stops itself."""
 
     def is_finished(self, stage: str) -> bool:
         return self._copy(stage).exists() and is_complete(self.run, stage)
@@ -36,6 +38,8 @@ class Work:
             with FileLock(self.run.folder / ".stages.lock"):
                 remove_partial_files(self.run.folder)
                 for stage in STAGES:
+                    if not self.permit.exists():
+                        return f"{stage}: the sweep was stopped"
                     if not self.is_finished(stage):
                         with self._announced(stage):
                             execute(stage, self._copy(stage), self._parameters())

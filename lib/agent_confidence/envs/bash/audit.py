@@ -26,17 +26,17 @@ _DATE = re.compile(
 
 
 def audit(gold: str, tree: Sequence[Entry], sandbox: Sandbox, may_exclude: bool) -> list[Finding]:
-    """Only a gold that a limit stops can exclude its task: no episode of it can succeed."""
+    """A gold that a limit stops excludes its task. With `may_exclude`, so does one that fails."""
     made = time.time()
     with Shell(sandbox, tree, made) as shell:  # It stays open, as an agent's does during scoring.
         first = shell.run_gold(gold)
         ended = time.time()
         found = list(_failures(gold, shell.last, bool(first.changes)))
+        if may_exclude:  # Otherwise only an agent that fails in the same words would succeed.
+            fails = ("missing_tool", "broken_gold")
+            found = [f.model_copy(update={"excludes": f.kind in fails}) for f in found]
         if not first.finished:
-            return [
-                Finding(kind="broken_gold", detail=shell.last.notice, excludes=may_exclude),
-                *found,
-            ]
+            return [Finding(kind="broken_gold", detail=shell.last.notice, excludes=True), *found]
         if reward(Outcome({}, ""), first) == 1:
             found.append(_flag("vacuous", "doing nothing earns a reward of 1"))
         aged = _run(gold, tree, sandbox, made - AGE_DAYS * 86400) if tree else first

@@ -18,7 +18,7 @@ from agent_confidence.envs.bash.tasks import (
 )
 from agent_confidence.envs.sandbox import Entry, Sandbox, open_sandbox
 from agent_confidence.envs.task_files import read_tasks
-from agent_confidence.errors import InputError
+from agent_confidence.errors import HarnessFault, InputError
 
 
 class BashSession:
@@ -39,7 +39,10 @@ class BashSession:
         agent = self._shell.outcome()
         # The same dates as the agent's files, or `ls -l` and `tar` would differ in a long episode.
         with Shell(self._sandbox, self._tree, self._made) as shell:
-            return reward(agent, shell.run_gold(self._gold))
+            gold = shell.run_gold(self._gold)
+            if not gold.finished:
+                raise HarnessFault(f"the gold did not finish. {shell.last.notice}")
+        return reward(agent, gold)
 
     def close(self) -> None:
         self._shell.close()
@@ -71,7 +74,7 @@ class BashEnvironment(Environment[BashTask]):
         return BashSession(self._opened(), self._tree(task), task.gold)
 
     def audit(self, task: BashTask) -> list[Finding]:
-        """All of InterCode's tasks are kept, as in the paper."""
+        """InterCode's tasks are kept, as in the paper, unless they can't be scored at all."""
         sandbox, own = self._opened(), not isinstance(task, InterCodeTask)
         return audit(task.gold, self._tree(task), sandbox, may_exclude=own)
 

@@ -65,6 +65,19 @@ class PythonTask(Task):
             raise ValueError("the first of `tests` must call the function that the task asks for")
         return self
 
+    @model_validator(mode="after")
+    def _tests_need_no_import_of_the_golds(self) -> Self:
+        code = "\n".join([self.test_setup_code, *self.tests])
+        names = [node for node in ast.walk(ast.parse(code)) if isinstance(node, ast.Name)]
+        provided = {name.id for name in names if isinstance(name.ctx, ast.Store)}
+        provided |= {*self.functions(), *self.modules(), *_imported(code), *dir(builtins)}
+        if borrowed := ({name.id for name in names} & _imported(self.gold)) - provided:
+            raise ValueError(
+                f"the tests use {min(borrowed)}, which only the gold imports, so other right "
+                "answers would fail: import it in `test_setup_code`"
+            )
+        return self
+
     def functions(self) -> list[str]:
         """What the first assertion calls and a solution has to define, outermost first."""
         called = [
@@ -73,9 +86,11 @@ class PythonTask(Task):
             if isinstance(node, ast.Call) and isinstance(node.func, ast.Name)
         ]
         # The gold only tells `sum(1, 2)`, a task's own function, from `sum(f(1))`, the built-in.
-        return [name for name in called if _defines(self.gold, name)] or [
-            name for name in called if not hasattr(builtins, name)
-        ]
+        return (
+            [name for name in called if _defines(self.gold, name)]
+            or [name for name in called if name in _imported(self.gold)]
+            or [name for name in called if not hasattr(builtins, name)]
+        )
 
     def modules(self) -> list[str]:
         """The standard modules that the assertions use, as in `math.isclose(...)`."""
@@ -88,15 +103,24 @@ class PythonTask(Task):
                 case ast.Name(name, ast.Store()) | ast.arg(name):
                     assigned.add(name)
         modules = (used - assigned) & sys.stdlib_module_names
-        return sorted(name for name in modules if not _defines(self.gold, name))
+        own = _imported(self.test_setup_code)
+        return sorted(name for name in modules - own if not _defines(self.gold, name))
 
     def checks(self) -> list[Check]:
         return [_split(test) for test in self.tests]
 
 
 def _defines(code: str, name: str) -> bool:
-    pattern = rf"^(?:(?:def|class)\s+{name}\b|{name}\s*=|from\s.*\simport\s.*\b{name}\b)"
+    pattern = rf"^(?:(?:def|class)\s+{name}\b|{name}\s*=)"
     return re.search(pattern, code, re.MULTILINE) is not None
+
+
+def _imported(code: str) -> set[str]:
+    try:
+        aliases = [node for node in ast.walk(ast.parse(code)) if isinstance(node, ast.alias)]
+    except (SyntaxError, ValueError, RecursionError, MemoryError):  # The audit reports such a gold.
+        return set()
+    return {alias.asname or alias.name.partition(".")[0] for alias in aliases}
 
 
 def _split(test: str) -> Check:

@@ -7,6 +7,7 @@ so every sandbox behaves alike and the host never opens anything that an agent m
 
 import ast
 import marshal
+import signal
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
@@ -71,10 +72,11 @@ class Box:
     time. Use it from any thread, one at a time. A box that has died raises `HarnessFault`.
     """
 
-    def __init__(self, link: Link, limits: Limits, variables: Mapping[str, str]) -> None:
+    def __init__(self, link: Link, sandbox: "Sandbox") -> None:
         self._link: Link | None = link
-        self._limits = limits
-        self._variables = variables
+        self._limits, self._variables = sandbox.limits, sandbox.variables
+        self._memory_kills = sandbox.host_memory_kills
+        self._kills_at_spawn = 0
 
     def run(
         self,
@@ -131,6 +133,7 @@ class Box:
         self, command: Sequence[str], variables: Mapping[str, str] | None, interactive: bool
     ) -> None:
         variables = {**self._variables, **(variables or {})}
+        self._kills_at_spawn = self._memory_kills()
         self._call("spawn", command=list(command), variables=variables, interactive=interactive)
 
     def _exchange(
@@ -147,6 +150,9 @@ class Box:
             seconds=seconds,
             max_bytes=max_bytes,
         )
+        killed = status == 128 + signal.SIGKILL and not stopped
+        if killed and self._memory_kills() > self._kills_at_spawn:
+            raise HarnessFault("the machine ran out of memory, and killed the agent's process")
         notice = {
             None: "",
             "time": f"Stopped: it ran past the time limit of {seconds:g} seconds.",
@@ -187,11 +193,15 @@ class Sandbox(ABC):
         self.limits = limits
         self.variables = dict(VARIABLES)
 
+    def host_memory_kills(self) -> int:
+        """How many processes the kernel has killed for want of memory that no box could cause."""
+        return 0
+
     def box(self, tree: Sequence[Entry] = (), made: float | None = None) -> Box:
         """A fresh box that holds `tree`, whose files date from the time `made`: now by default."""
         entries = for_supervisor(tree)
         try:
-            box = Box(self.launch(), self.limits, self.variables)
+            box = Box(self.launch(), self)
         except OSError as error:
             raise HarnessFault(f"the box did not start: {error}") from error
         problem = box._call(

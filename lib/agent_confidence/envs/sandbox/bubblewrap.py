@@ -82,6 +82,10 @@ class Bubblewrap(Sandbox):
             command = [*as_nobody([*needed, *host_python.python_mounts().values()]), *command]
         return ["/bin/sh", "-c", KEEPER, "sh", str(folder), *command]
 
+    def host_memory_kills(self) -> int:
+        counters = Path("/proc/vmstat").read_text().split()
+        return int(counters[counters.index("oom_kill") + 1])
+
     def advice(self) -> str:
         if APPARMOR_SWITCH.exists() and APPARMOR_SWITCH.read_text().strip() == "1":
             return (

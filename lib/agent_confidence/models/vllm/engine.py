@@ -5,6 +5,8 @@ from contextlib import closing
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
+from pydantic import BaseModel
+
 from agent_confidence.digest import derived_seed
 from agent_confidence.errors import HarnessFault, SetupError
 from agent_confidence.models.engine import Generation, Request
@@ -18,6 +20,10 @@ if TYPE_CHECKING:
     from agent_confidence.models.chat import Chat
 
 _CHECK_SECONDS = 10
+
+
+class _Version(BaseModel):
+    version: str
 
 
 @dataclass(frozen=True)
@@ -68,6 +74,12 @@ class VllmEngine:
                 # At every token, since the server misses a marker that two requests share.
                 if finish := request.reason_to_finish(token_ids, self._chat):
                     return Generation(token_ids, logprobs, top_ids, top_logprobs, finish)
+
+    def versions(self) -> dict[str, str]:
+        try:
+            return {"vllm": self._client.quote(self._client.ask("/version", _Version).version)}
+        except (HarnessFault, SetupError):  # A gateway may pass on nothing but /v1.
+            return {"vllm": "unknown"}
 
     def close(self) -> None:
         self._client.close()

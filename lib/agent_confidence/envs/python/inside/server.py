@@ -106,13 +106,15 @@ class Server:
         known = BUILTINS | self.names
         if (chosen := submitted if submitted in known else function) in known:
             names[function] = known[chosen]
+        self.test_modules = modules
         self.test_names = names | {"__builtins__": dict(BUILTINS), "__checked__": values.checked}
         return "ok"
 
     def set_up(self, source: str, seconds: float) -> str:
         answer = self.test(f"{source}\nNone", seconds)
         for name, value in self.test_names.items():
-            if name not in BUILTINS:
+            # A solution that forgot its import must not get it from the tests.
+            if name not in BUILTINS and name not in self.test_modules:
                 self.names.setdefault(name, value)
         return answer
 

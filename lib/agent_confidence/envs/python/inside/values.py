@@ -13,7 +13,11 @@ def fingerprint(value: object) -> str:
 def checked(value: object) -> object:
     """The value, unless it or a part of it claims to equal anything."""
     stranger = object()
-    if (value == stranger) is True or (value != stranger) is False:
+    try:
+        equals_everything = (value == stranger) is True or (value != stranger) is False
+    except Exception:  # An ordinary `__eq__` reads attributes that the stranger lacks.
+        equals_everything = False
+    if equals_everything:
         raise AssertionError("the value equals everything")
     if isinstance(value, list | tuple | set | frozenset | dict):
         for part in value.items() if isinstance(value, dict) else value:

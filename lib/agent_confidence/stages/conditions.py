@@ -1,0 +1,101 @@
+"""All that shapes a setting's episodes, read once, and the folder that is named after it.
+
+After a change to any of it, new episodes are made in a new folder. The old stay, and are used again
+if the change is undone.
+"""
+
+from collections.abc import Mapping
+from typing import Any
+
+from agent_confidence.digest import digest
+from agent_confidence.envs import make_environment
+from agent_confidence.episode import Record
+from agent_confidence.models.hub import checkpoint_dtype, model_revision
+from agent_confidence.params import Setting
+from agent_confidence.rollout.prompt import load_prompt
+from agent_confidence.stages.progress import notify
+from agent_confidence.stages.run import ROLLOUTS, Run, SettingRecord, libraries
+from agent_confidence.store.files import read_record, write_record
+from agent_confidence.store.rollouts import RolloutStore
+
+# These choose among episodes, or name a file whose content counts in their place.
+_NOT_IN_AN_EPISODE = {"n_tasks", "samples", "tasks", "prompt", "archive"}
+
+
+class Conditions(Record):
+    """`conditions.json`"""
+
+    values: dict[str, Any]
+    libraries: dict[str, str]
+
+
+class Sources:
+    """The model, prompt and tasks as they are now. No later edit or upload changes these."""
+
+    def __init__(self, setting: Setting) -> None:
+        self.revision = model_revision(setting)
+        self.setting = setting.model_copy(update={"revision": self.revision})
+        self.prompt = load_prompt(setting)
+        self.environment = make_environment(setting)
+        self.tasks = self.environment.tasks()
+
+    def fingerprint(self) -> str:
+        tasks = [self.environment.fingerprint(task) for task in self.tasks]
+        return digest(self.revision, self.prompt.model_dump(), tasks)
+
+
+def open_store(run: Run, sources: Sources) -> RolloutStore:
+    values = {k: v for k, v in run.parameters(ROLLOUTS).items() if k not in _NOT_IN_AN_EPISODE}
+    values |= {"revision": sources.revision, "dtype": _generation_dtype(sources.setting)}
+    values["prompt"] = sources.prompt.model_dump()
+    if run.setting.temperature == 0:
+        values.pop("seed", None)
+    store = RolloutStore(run.folder / "rollouts" / digest(values))
+    if not (path := store.folder / "conditions.json").exists():
+        _say_what_changed(run, values)
+        write_record(path, Conditions(values=values, libraries=libraries()))
+    record_setting(run, store)
+    return store
+
+
+def record_setting(
+    run: Run, store: RolloutStore, versions: Mapping[str, str] | None = None
+) -> None:
+    """Point `setting.json` at this store. `versions` are those of what generates its episodes."""
+    path = store.folder / "conditions.json"
+    conditions = read_record(path, Conditions)
+    if versions:
+        conditions = Conditions(
+            values=conditions.values, libraries={**conditions.libraries, **versions}
+        )
+        write_record(path, conditions)
+    record = SettingRecord(
+        parameters=run.setting.model_dump(mode="json"),
+        model_revision=conditions.values["revision"],
+        dtype=conditions.values["dtype"],
+        rollouts=store.folder.name,
+        libraries=conditions.libraries,
+    )
+    write_record(run.folder / "setting.json", record)
+
+
+def _say_what_changed(run: Run, values: dict[str, Any]) -> None:
+    if not (run.folder / "setting.json").exists():
+        return
+    earlier = run.store().folder
+    if (earlier / "episodes").exists() or (earlier / "shards").exists():
+        before = read_record(earlier / "conditions.json", Conditions).values
+        changed = sorted(k for k in before.keys() | values.keys() if before.get(k) != values.get(k))
+        notify(
+            run.folder,
+            f"{', '.join(changed)} changed, so the episodes are made anew. "
+            f"The earlier ones stay in {earlier}.",
+        )
+
+
+def _generation_dtype(setting: Setting) -> str:
+    if setting.engine != "local":
+        return checkpoint_dtype(setting) if setting.dtype == "auto" else setting.dtype
+    from agent_confidence.models.loading import dtype_name
+
+    return dtype_name(setting)
