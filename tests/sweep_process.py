@@ -2,9 +2,10 @@
 
 import subprocess
 import sys
-import time
 
 import psutil
+
+from polling import eventually
 
 COMMAND = [sys.executable, "-m", "agent_confidence"]
 
@@ -23,12 +24,9 @@ def start(*arguments):
     )
 
 
-def wait_until(condition, process=None, seconds=240):
-    deadline = time.monotonic() + seconds
-    while not condition():
-        assert process is None or process.poll() is None, process.communicate()[0]
-        assert time.monotonic() < deadline, "it never happened"
-        time.sleep(0.02)
+def wait_until(condition, process):
+    assert eventually(lambda: condition() or process.poll() is not None, seconds=240)
+    assert process.poll() is None, process.communicate()[0]
 
 
 def descendants(process):

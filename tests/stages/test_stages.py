@@ -84,7 +84,8 @@ def test_the_audit_gives_each_exclusion_and_the_record_each_version(changed):
         "excluded: broken_gold": 1,
         "flagged: vacuous": 12,
     }
-    assert "12 vacuous" in confidence_table(*results.gather([changed()])).markdown()
+    notes = confidence_table(*results.gather([changed()])).markdown()
+    assert "12 vacuous" in notes and "has an AUROC of 0.50 in toy" in notes
     record = changed().record()
     assert (record.parameters["seed"], record.parameters["fold_seed"]) == (0, 0)
     assert record.model_revision and {"torch", "transformers"} <= record.libraries.keys()

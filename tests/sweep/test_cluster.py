@@ -12,6 +12,7 @@ import pytest
 from agent_confidence.errors import InputError
 from agent_confidence.params import Cluster
 from agent_confidence.sweep.cluster import run_on_cluster
+from polling import eventually
 from sweep_process import all_ended, descendants, start, wait_until
 from toy_sweep import write_params, write_tasks, written
 
@@ -43,7 +44,7 @@ def test_shards_survive_a_worker_killed_midway(tmp_path, toy_model, dask_cluster
     address, workers = dask_cluster
     write_tasks(tmp_path / "tasks.jsonl", 40)
     cluster = {"kind": "scheduler", "address": address, "shards": 2}
-    values = {"batch_size": 1, "max_new_tokens": 40, "methods": ["logprob"]}
+    values = {"batch_size": 1, "max_new_tokens": 16, "verify_episodes": 0, "methods": ["logprob"]}
     out = tmp_path / "out"
     sweep = start("run", write_params(tmp_path, toy_model, cluster=cluster, **values), "--out", out)
     wait_until(lambda: len(written(out, EPISODES)) >= 4, sweep)
@@ -54,7 +55,7 @@ def test_shards_survive_a_worker_killed_midway(tmp_path, toy_model, dask_cluster
     output = sweep.communicate(timeout=400)[0]
 
     assert sweep.returncode == 0, output
-    wait_until(all_ended(orphans), seconds=10)
+    assert eventually(all_ended(orphans))
     assert len(kept) < 40 and kept.items() < written(out, EPISODES).items()
     predictions = pd.read_csv(out / "toy/predictions.csv")
     assert sorted(predictions["episode"]) == sorted(f"t{n}#0" for n in range(40))

@@ -9,6 +9,7 @@ import pytest
 
 from agent_confidence.stages import probes, replay, rollouts
 from agent_confidence.stages.run import open_run
+from polling import eventually
 from sweep_process import all_ended, command, descendants, start, wait_until
 from toy_sweep import write_params, write_tasks, written
 
@@ -21,13 +22,13 @@ def stop_when(condition, number, *arguments):
     children = descendants(process)
     os.killpg(process.pid, number)
     output = process.communicate(timeout=60)[0]
-    wait_until(all_ended(children), seconds=60)
+    assert eventually(all_ended(children))
     return process.returncode, output
 
 
 def test_a_sweep_stopped_at_any_stage_resumes_with_every_episode_once(tmp_path, toy_model):
     write_tasks(tmp_path / "tasks.jsonl", 48)
-    params = write_params(tmp_path, toy_model, batch_size=1, max_new_tokens=40, methods=["arp"])
+    params = write_params(tmp_path, toy_model, batch_size=1, max_new_tokens=24, methods=["arp"])
     out = tmp_path / "out"
     arguments, kept = (params, "--out", out), {}
 

@@ -44,10 +44,10 @@ def test_the_executed_notebooks_are_kept(swept):
 
 def test_finished_work_is_skipped(swept):
     params, out, first = swept
-    before = written(out, "*/**/[!.]*")
+    before = written(out, "[!.]*/**/[!.]*")
     again = command("run", params, "--out", out, "--only", "007")
     assert (again.returncode, again.stdout) == (0, first.stdout)
-    assert written(out, "*/**/[!.]*") == before
+    assert written(out, "[!.]*/**/[!.]*") == before
 
 
 def test_a_dry_run_lists_the_work_and_what_is_missing_and_writes_nothing(swept):

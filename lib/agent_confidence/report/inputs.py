@@ -42,6 +42,8 @@ class Summary(BaseModel, frozen=True, use_attribute_docstrings=True):
     """Share of the scored turns that have a reasoning boundary."""
     switches: OptionalText
     methods: list[str]
+    turns_auroc: float | None = None
+    """The AUROC of taking an episode with fewer scored turns for the likelier success."""
     flagged: dict[str, int] = {}
     """How many of the tasks used have each kind of finding."""
     not_estimable: OptionalText

@@ -23,6 +23,7 @@ def metric_notes(rows: list[Summary]) -> list[str]:
             _sample_size_note(estimable),
             "The base rate answers with the success rate every time. Its ECE is 0, so a low ECE "
             "alone shows little: a useful method has a lower Brier score than the base rate.",
+            *_turn_count_notes(estimable),
             *_reasoning_notes(estimable),
         ]
     return notes + _flag_notes(rows) + switch_notes(rows)
@@ -62,6 +63,17 @@ def _sample_size_note(rows: list[Summary]) -> str:
         "A gap of that size between two methods may be chance too. These are 95% margins from "
         "Hanley and McNeil's standard error; episodes that share a task or a gold widen them."
     )
+
+
+def _turn_count_notes(rows: list[Summary]) -> list[str]:
+    known = [row for row in rows if row.turns_auroc is not None]
+    if not known:
+        return []
+    scores = ", ".join(f"{row.turns_auroc:.2f} in {row.setting}" for row in known)
+    return [
+        f"Counting turns, with fewer taken as better, has an AUROC of {scores}. An agent that sees "
+        "no error stops sooner, and HTC and LTD can count, so they need no insight to match that."
+    ]
 
 
 def _reasoning_notes(rows: list[Summary]) -> list[str]:

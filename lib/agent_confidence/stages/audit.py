@@ -8,7 +8,7 @@ import pandas as pd
 
 from agent_confidence.envs import make_environment
 from agent_confidence.episode import Episode, Record
-from agent_confidence.evaluation import make_folds, why_not_estimable
+from agent_confidence.evaluation import auroc, make_folds, why_not_estimable
 from agent_confidence.stages.replay import read_checks
 from agent_confidence.stages.run import AUDIT, Run
 from agent_confidence.stages.task_audit import audit_tasks
@@ -37,6 +37,8 @@ class Audit(Record):
     """For each number of turns, how many of the population's episodes took that many."""
     reasoning_share: float
     """Of the turns that the methods read, the share with reasoning before the action."""
+    turns_auroc: float | None = None
+    """How well having fewer of those turns predicts success, with no model at all."""
     not_estimable: str | None
     remarks: list[Remark]
 
@@ -97,6 +99,7 @@ def _audit(run: Run) -> tuple[Audit, list[dict]]:
     rows: list[dict] = []
     turn_counts: Counter[int] = Counter()
     reasoned: list[bool] = []
+    brevity: list[int] = []
     for episode in run.episodes():
         if exclusion := next(_exclusions(episode, invalid, problems.get(episode.id)), None):
             kind, detail = exclusion
@@ -107,6 +110,7 @@ def _audit(run: Run) -> tuple[Audit, list[dict]]:
         rows.append({**names, "success": int(episode.success), "fold": None})
         turn_counts[len(episode.turns)] += 1
         scored = episode.turns[: episode.n_scored_turns]
+        brevity.append(-len(scored))
         reasoned += [turn.boundaries.reasoning is not None for turn in scored]
 
     labels = [row["success"] for row in rows]
@@ -121,6 +125,7 @@ def _audit(run: Run) -> tuple[Audit, list[dict]]:
         attempted=len(run.index().entries),
         turn_counts=dict(sorted(turn_counts.items())),
         reasoning_share=sum(reasoned) / max(1, len(reasoned)),
+        turns_auroc=None if not_estimable else auroc(labels, brevity),
         not_estimable=not_estimable,
         remarks=remarks,
     )

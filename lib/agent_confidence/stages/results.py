@@ -102,6 +102,7 @@ def _summary(run: Run) -> dict[str, Any]:
         "mean_turns": turns / len(population) if len(population) else None,
         "turn_counts": audit.turn_counts,
         "reasoning_share": audit.reasoning_share,
+        "turns_auroc": audit.turns_auroc,
         "switches": switches(setting),
         "methods": setting.methods,
         "not_estimable": audit.not_estimable,

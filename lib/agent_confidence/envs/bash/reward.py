@@ -48,6 +48,6 @@ def reward(agent: Outcome, gold: Outcome) -> float:
     terms = (
         1 - math.erf(one_sided),
         same / len(common) if common else 1,
-        similarity(agent.output, gold.output) if agent.finished else 0,
+        similarity(agent.output, gold.output) if agent.finished and gold.finished else 0,
     )
     return round(0.01 + sum(round(WEIGHT * term, 2) for term in terms), 2)

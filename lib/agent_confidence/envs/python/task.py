@@ -4,6 +4,7 @@ import ast
 import builtins
 import re
 import sys
+import warnings
 from dataclasses import dataclass
 from typing import Annotated, Self
 
@@ -71,7 +72,9 @@ class PythonTask(Task):
         names = [node for node in ast.walk(ast.parse(code)) if isinstance(node, ast.Name)]
         provided = {name.id for name in names if isinstance(name.ctx, ast.Store)}
         provided |= {*self.functions(), *self.modules(), *_imported(code), *dir(builtins)}
-        if borrowed := ({name.id for name in names} & _imported(self.gold)) - provided:
+        with warnings.catch_warnings(action="ignore"):  # Some golds have escapes such as "\w".
+            imported = _imported(self.gold)
+        if borrowed := ({name.id for name in names} & imported) - provided:
             raise ValueError(
                 f"the tests use {min(borrowed)}, which only the gold imports, so other right "
                 "answers would fail: import it in `test_setup_code`"
