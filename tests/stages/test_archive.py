@@ -18,10 +18,10 @@ from tiny_models import chat, setting
 from toy_sweep import write_params, written
 
 REPLIES = [
-    block("print('steady' * 2)"),
+    block("print('steady' * 2, 'May 1 2003 10:00'[4:])"),
     block("import os\nos.urandom(8).hex()"),
     "No action here.",
-    block("print('Dec 25 10:00')"),
+    block("import time\nprint(time.strftime('%b %d'))"),
     block("def add(a, b):\n    return a + b"),
     block("submit"),
 ]

@@ -3,6 +3,7 @@
 import re
 from contextlib import closing
 from dataclasses import dataclass
+from datetime import date, timedelta
 from typing import Any
 
 from agent_confidence.digest import digest
@@ -15,9 +16,12 @@ from agent_confidence.rollout.prompt import Prompt
 from agent_confidence.rollout.reply import read_reply
 from agent_confidence.store.shards import PackedEpisode, pack
 
-# These may come out the same a minute later, but not on another day or machine: a time of day,
-# a month and day as `ls -l` prints them, an address, and the notice of a limit.
-_FLEETING = re.compile(r"\d:\d\d|\b[A-Z][a-z]{2} +\d{1,2} |0x[0-9a-f]{6}|\bStopped: ")
+
+def _is_fleeting(observation: str) -> bool:
+    """Whether it may come out the same a minute later, and yet not on another day or machine."""
+    days = [date.today() - timedelta(days=ago) for ago in (-1, 0, 1)]  # In any time zone.
+    dates = [rf"{day:%Y-%m-%d}|{day:%b} +0?{day.day}\b" for day in days]
+    return bool(re.search("|".join([*dates, r"\bStopped: "]), observation))
 
 
 @dataclass
@@ -31,7 +35,7 @@ class Rebuilder:
         """The episode with just those observations whole that a rebuild couldn't count on."""
         _, differing = self.rebuild(task, pack(episode, ()))
         texts = [turn.observation or "" for turn in episode.turns]
-        fleeting = [index for index, text in enumerate(texts) if _FLEETING.search(text)]
+        fleeting = [index for index, text in enumerate(texts) if _is_fleeting(text)]
         return pack(episode, {*differing, *fleeting})
 
     def rebuild(self, task: Task, packed: PackedEpisode) -> tuple[Episode, list[int]]:
