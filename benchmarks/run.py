@@ -1,5 +1,6 @@
 """Runs the benchmarks named, or all, each in a process of its own. See docs/performance.md."""
 
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -10,6 +11,7 @@ BENCHMARKS = ["cross_validation", "bash_reset", "sql_grading", "replay", "rollou
 def main(names: list[str]) -> None:
     if unknown := set(names) - set(BENCHMARKS):
         sys.exit(f"no benchmark {unknown.pop()!r}; choose from {', '.join(BENCHMARKS)}")
+    os.environ["TQDM_DISABLE"] = "1"
     scripts = [Path(__file__).with_name(f"{name}.py") for name in names or BENCHMARKS]
     if failed := [s.stem for s in scripts if subprocess.run([sys.executable, s]).returncode]:
         sys.exit(f"failed: {', '.join(failed)}")

@@ -4,10 +4,17 @@
 costs as much as the product itself.
 """
 
+import os
+
 import torch
 from torch import Tensor, nn
 
 _TYPICAL_ROWS = 64
+
+# oneDNN, and torch's wrapper of it, keep a kernel for each shape that they have met, and nearly
+# every pass has another number of rows. At their own limit of 1,024 that is half a gigabyte.
+for _variable in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
+    os.environ.setdefault(_variable, "64")
 
 
 class PackedLinear(nn.Module):
