@@ -10,19 +10,21 @@ from agent_confidence import workspace
 LIBRARY = workspace.ROOT / "lib/agent_confidence"
 LAYERS = [
     {"errors", "digest", "episode", "params", "user_files", "processes", "workspace"},
+    {"transcript"},
     {"envs"},
     {"models"},
     {"store"},
     {"features"},
     {"evaluation"},
-    {"rollout", "report", "grade", "doctor"},
-    {"stages"},
+    {"rollout", "monitor", "importers", "reading", "report", "grade", "doctor"},
+    {"stages", "own_runs"},
     {"sweep", "cli", "__main__", "__init__"},
 ]
 NEVER = {
     "envs": {"torch"},
     "models": {"envs"},
     "store": {"torch", "models"},
+    "importers": {"torch", "models"},
     "features": {"torch", "envs", "models"},
     "evaluation": {"torch", "envs", "models"},
 }
