@@ -7,6 +7,7 @@ import atexit
 import os
 import re
 import shutil
+import socket
 import subprocess
 import sys
 import tarfile
@@ -16,6 +17,7 @@ from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 
+import psutil
 import pytest
 
 from agent_confidence.envs.sandbox import SANDBOXES
@@ -41,15 +43,27 @@ def sandbox_name(request):
 
 @contextmanager
 def docker_api():
-    socket, problem = _podman()
+    api, problem = _podman()
     if problem:
         (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(problem)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("DOCKER_HOST", f"unix://{socket}")
+        patch.setenv("DOCKER_HOST", f"unix://{api}")
         patch.setenv("AGENT_CONFIDENCE_IMAGE", IMAGE)
         patch.delenv("DOCKER_TLS_VERIFY", raising=False)
         patch.delenv("DOCKER_CERT_PATH", raising=False)
         yield
+
+
+@contextmanager
+def few_open_files():
+    """Lowers the limit of podman's service, which holds a file open for each level it removes."""
+    service = psutil.Process(int(_podman()[0].with_name("pid").read_text()))
+    soft, hard = service.rlimit(psutil.RLIMIT_NOFILE)
+    service.rlimit(psutil.RLIMIT_NOFILE, (256, hard))
+    try:
+        yield
+    finally:
+        service.rlimit(psutil.RLIMIT_NOFILE, (soft, hard))
 
 
 def eventually(condition, seconds=60):
@@ -80,15 +94,22 @@ def _podman():
         done = subprocess.run([*podman, *step], capture_output=True, text=True)
         if done.returncode:
             return None, f"podman can't run containers here: {done.stderr[-300:]}"
-    socket = folder / "api"
-    serve = [*podman, "system", "service", "--time=0", f"unix://{socket}"]
+    api = folder / "api"
+    serve = [*podman, "system", "service", "--time=0", f"unix://{api}"]
     service = subprocess.Popen(
         ["setpriv", "--pdeathsig=KILL", *serve],
         stdout=subprocess.DEVNULL,
         stderr=subprocess.DEVNULL,
     )
+    (folder / "pid").write_text(str(service.pid))
     atexit.register(lambda: (service.kill(), service.wait()))
-    return socket, None if eventually(socket.exists) else "podman's service did not start"
+    answers = eventually(lambda: _listens(api))
+    return api, None if answers else "podman's service did not start"
+
+
+def _listens(path):
+    with socket.socket(socket.AF_UNIX) as client:
+        return client.connect_ex(str(path)) == 0
 
 
 def _remove(podman, folder):

@@ -6,15 +6,19 @@ import subprocess
 import sys
 import tempfile
 from contextlib import closing
+from pathlib import Path
 
 import docker
 import psutil
 import pytest
+from docker.errors import APIError
+from docker.models.containers import Container
 
 from agent_confidence.envs.sandbox import bubblewrap, open_sandbox
+from agent_confidence.envs.sandbox.docker import containers
 from agent_confidence.errors import HarnessFault, InputError, SetupError
 from agent_confidence.params import Limits
-from sandboxes import docker_api, eventually, sandbox_name  # noqa: F401
+from sandboxes import docker_api, eventually, few_open_files, sandbox_name  # noqa: F401
 
 MESS = """
 mkdir /closed /closed/in; touch /closed/in/file; mkfifo /closed/fifo; ln -s "$0" /closed/out
@@ -27,7 +31,7 @@ chmod 000 /
 
 @pytest.fixture
 def remains(sandbox_name, tmp_path, monkeypatch):  # noqa: F811
-    """Lists the boxes' folders or containers."""
+    """Lists the folders or containers of this test's boxes."""
     folder = tmp_path / "boxes"
     folder.mkdir()
     monkeypatch.setenv("TMPDIR", str(folder))
@@ -36,7 +40,8 @@ def remains(sandbox_name, tmp_path, monkeypatch):  # noqa: F811
         yield lambda: list(folder.iterdir())
     else:
         with closing(docker.from_env()) as client:
-            yield lambda: client.containers.list(all=True, sparse=True)
+            earlier = containers(client)
+            yield lambda: [found for found in containers(client) if found not in earlier]
 
 
 def test_closing_removes_any_mess_and_follows_no_link(sandbox_name, remains, tmp_path):  # noqa: F811
@@ -50,6 +55,34 @@ def test_closing_removes_any_mess_and_follows_no_link(sandbox_name, remains, tmp
             assert len(remains()) == 1
         assert remains() == []
     assert mine.stat().st_mode & 0o777 == 0o500
+
+
+def test_a_refused_removal_is_tried_again(monkeypatch):
+    remove, refusals = Container.remove, [APIError("state improper"), ConnectionError()]
+
+    def reluctant(container, **options):
+        if refusals:
+            raise refusals.pop()
+        remove(container, **options)
+
+    monkeypatch.setattr(Container, "remove", reluctant)
+    with docker_api(), open_sandbox("docker", Limits()) as sandbox:  # It tries one box.
+        assert refusals == []
+        assert not any(sandbox.owner in str(left.attrs) for left in containers(sandbox.client))
+
+
+def test_a_tree_deeper_than_the_daemon_can_remove_leaves_no_files():
+    with docker_api(), open_sandbox("docker", Limits()) as sandbox, sandbox.box() as box:
+        box.run(["mkdir", "-p", "/nested" * 500])
+        layers = Path(sandbox.client.info()["DockerRootDir"])
+
+        def stored():
+            return [*layers.glob("*/*/*/nested")]
+
+        assert stored()
+        with few_open_files():
+            box.close()
+        assert stored() == []
 
 
 def test_nothing_outlives_a_killed_parent(sandbox_name, remains):  # noqa: F811
@@ -84,7 +117,8 @@ def test_a_dead_box_is_a_harness_fault(sandbox_name, remains):  # noqa: F811
         others = set(psutil.Process().children(recursive=True))
         box = sandbox.box()
         if sandbox_name == "docker":
-            remains()[0].kill()
+            (container,) = remains()
+            container.kill()
         else:
             started = set(psutil.Process().children(recursive=True)) - others
             next(process for process in started if process.name() == "python3").kill()

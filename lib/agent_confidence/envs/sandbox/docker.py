@@ -1,5 +1,6 @@
 """Boxes that are Docker containers, made from the image of the Dockerfile beside this file."""
 
+import logging
 import os
 import struct
 import subprocess
@@ -9,9 +10,10 @@ from contextlib import closing, suppress
 from pathlib import Path
 
 import docker
-from docker.errors import DockerException, ImageNotFound
+from docker.errors import DockerException, ImageNotFound, NotFound
 from docker.models.containers import Container
 from docker.types import LogConfig, Ulimit
+from tenacity import retry, retry_if_exception_type, stop_after_delay, wait_exponential
 
 from agent_confidence.envs.sandbox.base import (
     ANSWER_SECONDS,
@@ -29,6 +31,16 @@ IMAGE_VARIABLE = "AGENT_CONFIDENCE_IMAGE"
 LABEL = "agent-confidence.owner"
 RUNTIME_THREADS = 16
 """The container runtime needs a few threads of its own to start the supervisor."""
+CLOSING_SECONDS = 20
+"""How long a supervisor is given to leave, and then the daemon to agree to a removal."""
+
+# The daemon refuses, for a moment, to remove or even list a container that is just ending.
+_insistently = retry(
+    retry=retry_if_exception_type(OSError),  # The SDK's errors are OSErrors.
+    wait=wait_exponential(0.05, max=1),
+    stop=stop_after_delay(CLOSING_SECONDS),
+    reraise=True,
+)
 
 
 class Docker(Sandbox):
@@ -128,8 +140,11 @@ class _Link:
         return self._read(struct.unpack(">4xI", header)[0]) if len(header) == 8 else b""
 
     def close(self) -> None:
-        self.attachment.close()
-        self.socket.close()
+        with suppress(OSError), closing(self.socket), closing(self.attachment):
+            self.socket.settimeout(CLOSING_SECONDS)
+            self.socket.sendall(b"\n")  # The supervisor makes the tree removable, and leaves.
+            while self.receive(CLOSING_SECONDS):
+                pass
         _remove(self.container)
 
     def _read(self, count: int) -> bytes:
@@ -140,14 +155,28 @@ class _Link:
 
 
 def _remove(container: Container) -> None:
-    with suppress(OSError):  # The SDK's errors are OSErrors. `sweep` tries again.
+    try:
+        _remove_unless_gone(container)
+    except OSError as error:  # It costs no episode, and `sweep` tries again.
+        logging.getLogger(__name__).warning(
+            "Docker did not remove the container %s: %s", container.short_id, error
+        )
+
+
+@_insistently
+def _remove_unless_gone(container: Container) -> None:
+    with suppress(NotFound):
         container.remove(force=True, v=True)
+
+
+@_insistently
+def containers(client: docker.DockerClient, label: str = LABEL) -> list[Container]:
+    return client.containers.list(all=True, filters={"label": label}, sparse=True)
 
 
 def sweep(client: docker.DockerClient, owner: str) -> None:
     """Remove the containers of one sandbox."""
-    label = {"label": f"{LABEL}={owner}"}
-    for container in client.containers.list(all=True, filters=label, sparse=True):
+    for container in containers(client, f"{LABEL}={owner}"):
         _remove(container)
 
 

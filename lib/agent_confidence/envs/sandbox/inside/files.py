@@ -1,5 +1,5 @@
 """Builds, measures and hashes the box's files."""
-# ruff: noqa: PTH101, PTH103, PTH115, PTH123, PTH208, PTH211
+# ruff: noqa: PTH101, PTH103, PTH104, PTH115, PTH123, PTH208, PTH211
 
 import errno
 import os
@@ -10,6 +10,7 @@ from _collections_abc import Generator
 BLOCK = 4096
 """The least that any entry counts for, which bounds their number."""
 LONG_PATH = 512
+DEEP_PATH = 200
 
 
 def build(tree: list[tuple], made: int) -> None:
@@ -101,6 +102,21 @@ def snapshot(skip: set[str], budget: float) -> dict[str, str]:
             path = path[:LONG_PATH] + _hash(os.fsencode(path))
         found[path] = f"{stat.filemode(status.st_mode)} {content}"
     return found
+
+
+def flatten(skip: set[str]) -> None:
+    """Move deep folders to the top, for a remover that holds a file open for each level."""
+    folders = ["/"]
+    while folders:
+        folder = folders.pop()
+        try:
+            if len(folder) > DEEP_PATH:
+                deep, folder = folder, f"/{os.urandom(16).hex()}"
+                os.rename(deep, folder)
+            inner = [at.path for at in os.scandir(folder) if at.is_dir(follow_symlinks=False)]
+        except OSError:  # Such as one of the image's own folders, which can't be moved.
+            continue
+        folders += set(inner) - skip
 
 
 def _hash(data: bytes) -> str:

@@ -17,6 +17,8 @@ KILLED = 128 + signal.SIGKILL
 
 
 class Supervisor:
+    pid = 0
+
     def start(self, limits: dict, tree: list[tuple], made: int) -> str | None:
         """Returns what is wrong with the tree, if it can't be built."""
         processes.protect_supervisor()
@@ -32,7 +34,6 @@ class Supervisor:
         self.born = time.time()
         self.quota = self.allowance = limits["disk_mb"] * processes.MB
         self.tree_bytes = sum(len(content) for *_, content, _ in tree)
-        self.pid = 0
         self.status: int | None = KILLED
         self.input: int | None = None
         self.output: int | None = None
@@ -88,6 +89,12 @@ class Supervisor:
     def snapshot(self, skip: list[str]) -> dict[str, str]:
         return files.snapshot(self.mounts | set(skip), 2 * self.quota + self.tree_bytes)
 
+    def leave(self) -> None:
+        if self.pid:  # Otherwise no command has run.
+            self.kill()
+            files.flatten(self.mounts)
+        os._exit(0)
+
     def _watch(self, marker: bytes, seconds: float, max_bytes: int) -> str | None:
         """Move bytes until the marker or the end, or return the limit that was passed."""
         usage, spent, ended, searched = processes.Usage(), 0.0, None, 0
@@ -126,8 +133,8 @@ class Supervisor:
         sources = [0, self.wakeup] + ([] if self.output is None else [self.output])
         sinks = [self.input] if self.unsent and self.input is not None else []
         readable, writable, _ = select.select(sources, sinks, [], seconds)
-        if 0 in readable:  # The host sends nothing while it waits, so it has gone.
-            os._exit(0)
+        if 0 in readable:  # The host sends nothing while it waits, so it is done.
+            self.leave()
         if self.wakeup in readable:
             os.read(self.wakeup, CHUNK)
         if self.output in readable:
@@ -173,8 +180,10 @@ def serve() -> None:
         sys.exit("the supervisor must be the first process of a box")
     supervisor = Supervisor()
     for line in sys.stdin.buffer:
+        if line == b"\n":
+            break
         method, arguments = eval(line)  # Only the host can write here.
         reply = ascii(getattr(supervisor, method)(**arguments))
         sys.stdout.buffer.write(reply.encode() + b"\0")
         sys.stdout.buffer.flush()
-    os._exit(0)
+    supervisor.leave()
