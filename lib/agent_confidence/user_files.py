@@ -25,12 +25,12 @@ ModelT = TypeVar("ModelT", bound=BaseModel)
 
 def read_yaml(path: Path | str) -> Any:
     """The value in a YAML file; None if the file is empty."""
-    return _parse_yaml(_read_text(path), path)[1]
+    return _parse_yaml(read_text(path), path)[1]
 
 
 def read_records(path: Path | str) -> list[tuple[str, dict[str, Any]]]:
     """Each record and its place ("line 3"), from a YAML list, a JSON array or JSON Lines."""
-    text = _read_text(path)
+    text = read_text(path)
     if Path(path).suffix.lower() in (".yaml", ".yml"):
         node, items = _parse_yaml(text, path)
         if items is None:
@@ -40,10 +40,10 @@ def read_records(path: Path | str) -> list[tuple[str, dict[str, Any]]]:
         places = [f"line {child.start_mark.line + 1}" for child in node.value]
         records = list(zip(places, items, strict=True))
     elif text.lstrip().startswith("["):
-        records = [(f"entry {n}", item) for n, item in enumerate(_parse_json(text, path), 1)]
+        records = [(f"entry {n}", item) for n, item in enumerate(parse_json(text, path), 1)]
     else:
         lines = enumerate(text.split("\n"), 1)  # splitlines() would also cut at U+2028 in a string
-        records = [(f"line {n}", _parse_json(line, path, n)) for n, line in lines if line.strip()]
+        records = [(f"line {n}", parse_json(line, path, n)) for n, line in lines if line.strip()]
     for place, record in records:
         if not isinstance(record, dict):
             raise InputError(f"{path}, {place}: expected named fields, got {reprlib.repr(record)}")
@@ -98,7 +98,7 @@ def _models_in(annotation: Any) -> Iterator[type[BaseModel]]:
         yield from _models_in(argument)
 
 
-def _read_text(path: Path | str) -> str:
+def read_text(path: Path | str) -> str:
     try:
         with Path(path).expanduser().open(encoding="utf-8-sig") as file:
             text = file.read(MAX_MEGABYTES * 2**20 + 1)
@@ -111,7 +111,7 @@ def _read_text(path: Path | str) -> str:
     return text
 
 
-def _parse_json(text: str, path: Path | str, line: int | None = None) -> Any:
+def parse_json(text: str, path: Path | str, line: int | None = None) -> Any:
     where = f"{path}, line {line}" if line else str(path)
     too_deep = InputError(f"{where}: nested more than {MAX_DEPTH} levels deep")
     try:

@@ -1,0 +1,177 @@
+"""InterCode's logs: those of its experiment scripts, and the environment's own trajectories."""
+
+import re
+from collections.abc import Iterator
+from pathlib import PurePosixPath
+from typing import Any
+
+from pydantic import BaseModel
+
+from agent_confidence.digest import digest
+from agent_confidence.envs.data import is_at_hand
+from agent_confidence.envs.sql.tasks import INTERCODE_TASKS, SqlTask, load_tasks
+from agent_confidence.errors import InputError
+from agent_confidence.importers.base import STEERED, Run, Skipped
+from agent_confidence.importers.chat import as_text
+from agent_confidence.importers.log_file import Entry, LogFile
+from agent_confidence.transcript import Message
+
+FORCED_SUBMIT = "EXCEEDED MAX TURNS: submit"
+ENDS_EPISODE = re.compile(r"(execute\[)?(submit|skip\]?$)")
+NO_CODE = re.compile(r"No \w+ code was found in your last response")
+QUOTED_REWARD = re.compile(
+    r"\breward(:| (value|score|is|was|of|to|still|remains|now|only|also|again|not)\b){1,4}"
+    r"\s{0,3}-?\d+(\.\d+)?",
+    re.IGNORECASE,
+)
+"""Try Again shows the agent each reward. Agents repeat it, and error messages quote them."""
+UNGROUPED = (
+    "are SQL runs whose log holds no gold, so paraphrases of one question may fall in different "
+    "folds and flatter a probe. For InterCode's own tasks, set AGENT_CONFIDENCE_DATA to a "
+    "checkout of InterCode (see docs/tasks.md) to group them"
+)
+
+
+class _History(BaseModel):
+    actions: list[Any]
+    observations: list[Any]
+    rewards: list[float | None]
+    thoughts: list[str] = []
+    """ReAct only."""
+    steps: list[str] = []
+    """Plan & Solve only: the agent's plan, a step for each action until it starts to refine."""
+    valid_action: list[bool | None] = []
+
+
+class _Episode(BaseModel):
+    environment: str = ""
+    query: str
+    gold: str | None = None
+    info: dict[str, Any] | None = None
+
+
+class _Experiment(_Episode):
+    task_id: int | str
+    dataset: str = ""
+    turn_history: _History
+
+
+class _Step(BaseModel):
+    action: str
+    observation: Any = None
+
+
+class _Trajectory(_Episode):
+    query_idx: int
+    reward: float | None = None
+    trajectory: list[_Step]
+
+    def as_experiment(self) -> _Experiment:
+        history = _History(
+            actions=[step.action for step in self.trajectory],
+            observations=[step.observation for step in self.trajectory],
+            rewards=[self.reward] * len(self.trajectory),
+        )
+        return _Experiment(**dict(self), task_id=self.query_idx, turn_history=history)
+
+
+def recognises(log: LogFile) -> bool:
+    return any(map(_is_episode, _entries(log)))
+
+
+def read(log: LogFile) -> Iterator[Run | Skipped]:
+    spider = load_tasks("intercode") if is_at_hand(INTERCODE_TASKS) else []
+    group_of_question = {task.query: task.group for task in spider}
+    for entry in _entries(log):
+        scripted = not entry.has("trajectory")
+        episode = entry.parse(_Experiment) if scripted else entry.parse(_Trajectory).as_experiment()
+        history, run_id = episode.turn_history, f"{log.name}/{episode.task_id}"
+        if fault := _fault(episode):
+            yield Skipped(run_id, entry.source, fault)
+            continue
+        _check_lengths(history, entry.source)
+        # The question tells apart Bash's four task files, whose names vary between releases.
+        task = f"{episode.environment}:{episode.task_id}:{digest(episode.query)[:6]}"
+        run = Run(run_id, entry.source, task, list(_messages(episode)))
+        run.group = _group(episode, group_of_question)
+        if episode.environment == "ic_sql" and not run.group and not spider:
+            run.caveats.append(UNGROUPED)
+        if scripted and not history.thoughts and len(history.actions) > 1:
+            run.caveats.append(STEERED)
+        yield run.rewarded(_final_reward(episode)).if_attempted()
+
+
+def _is_episode(entry: Entry) -> bool:
+    return entry.has("turn_history") or entry.has("trajectory", "environment")
+
+
+def _entries(log: LogFile) -> list[Entry]:
+    """An experiment's log has its episodes by index, and Plan & Solve puts those under `logs`."""
+    if len(log.records) != 1 or _is_episode(log.records[0]) or not log.records[0].has():
+        return log.records
+    children = list(log.records[0].children())
+    logs = next((child for child in children if child.key == "logs" and child.has()), None)
+    return list(logs.children()) if logs else children
+
+
+def _fault(episode: _Experiment) -> str | None:
+    history = episode.turn_history
+    last = as_text(history.actions[-1]) if history.actions else ""
+    if last == "blocked" and len(history.observations) < len(history.actions):
+        return "the call to their model failed"
+    if history.thoughts and not ENDS_EPISODE.match(last):
+        return "InterCode ended them without grading them"
+    if (episode.info or {}).get("corrupt_gold") is True:
+        return "their task's gold failed to run"
+    return None
+
+
+def _check_lengths(history: _History, source: str) -> None:
+    for name in ("observations", "rewards", "thoughts", "valid_action"):
+        count = len(getattr(history, name))
+        if name in history.model_fields_set and count != len(history.actions):
+            raise InputError(
+                f"{source}: `turn_history` has {len(history.actions)} actions but {count} {name}"
+            )
+
+
+def _messages(episode: _Experiment) -> Iterator[Message]:
+    history, is_python = episode.turn_history, episode.environment == "ic_python"
+    reasons, valid = dict(enumerate(history.thoughts or history.steps)), history.valid_action
+    yield Message(role="user", content=as_text(episode.query))
+    for turn, action in enumerate(map(as_text, history.actions)):
+        reason = reasons.get(turn)
+        if reason == FORCED_SUBMIT:
+            continue
+        reply = f"Thought: {as_text(reason)}\nAction: {action}" if reason else action
+        yield Message(role="assistant", content=QUOTED_REWARD.sub("", reply))
+        # These are graded, and a wrong one is told so. The answer to a right one must go as
+        # well, or its mere presence would be the label.
+        if ENDS_EPISODE.match(action) or (is_python and action.startswith("def")):
+            continue
+        observation = as_text(history.observations[turn])
+        # The Python environment sets `valid_action` the wrong way round.
+        refused = bool(valid) and valid[turn] is False and not is_python
+        error = refused or observation.startswith("Error executing")
+        yield Message(role="user", content=QUOTED_REWARD.sub("", observation), error=error)
+
+
+def _final_reward(episode: _Experiment) -> float | None:
+    """The reward of the state that the run ends in. `max_reward` may be of one that it left."""
+    if episode.environment == "ic_swe" or PurePosixPath(episode.dataset).stem == "ic_apps":
+        return None  # InterCode has no grader for these, and logs 0
+    turns = zip(episode.turn_history.observations, episode.turn_history.rewards, strict=True)
+    # A reply without code changes nothing, and is logged as 0 without being graded.
+    graded = [reward for observation, reward in turns if not NO_CODE.match(as_text(observation))]
+    return graded[-1] if graded else 0
+
+
+def _group(episode: _Experiment, group_of_question: dict[str, str]) -> str | None:
+    is_sql = episode.environment == "ic_sql"
+    if is_sql and episode.query in group_of_question:
+        return group_of_question[episode.query]
+    if episode.gold in (None, "", "N/A"):
+        return None
+    if is_sql:  # no log names the database
+        return SqlTask.model_construct(id="", query="", db="", gold=episode.gold).group
+    return digest(episode.gold.split())

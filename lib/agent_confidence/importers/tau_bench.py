@@ -1,0 +1,61 @@
+"""tau-bench's results. The gold and the user's hidden instruction are in `info`, not in `traj`."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from pydantic import BaseModel
+
+from agent_confidence.digest import digest
+from agent_confidence.importers.base import Run, Skipped
+from agent_confidence.importers.chat import read_messages
+from agent_confidence.importers.log_file import LogFile
+from agent_confidence.transcript import Message
+
+TOOL_ERRORS = ("Error: ", "Unknown action ")
+TEXT_AGENTS_PREFIX = "API output: "
+
+
+class _Task(BaseModel):
+    user_id: str = ""
+    actions: list[Any] = []
+    outputs: list[Any] = []
+
+
+class _Info(BaseModel):
+    task: _Task = _Task()
+    error: Any = None
+
+
+class _Result(BaseModel):
+    task_id: int
+    trial: int = 0
+    reward: float | None = None
+    traj: list[Any]
+    info: _Info = _Info()
+
+
+def recognises(log: LogFile) -> bool:
+    return any(entry.has("traj", "task_id") for entry in log.records)
+
+
+def read(log: LogFile) -> Iterator[Run | Skipped]:
+    for entry in log.records:
+        result = entry.parse(_Result)
+        run_id = f"{log.name}/{result.task_id}/{result.trial}"
+        if result.info.error is not None:
+            yield Skipped(run_id, entry.source, "tau-bench stopped them with an error")
+            continue
+        messages = [_mark_error(message) for message in read_messages(result.traj, entry.source)]
+        gold = result.info.task
+        # The log doesn't name its domain, and each domain numbers its tasks from 0.
+        task = f"{result.task_id}:{gold.user_id}".removesuffix(":")
+        group = digest(gold.model_dump()) if gold.actions or gold.outputs else None
+        yield (
+            Run(run_id, entry.source, task, messages, group).rewarded(result.reward).if_attempted()
+        )
+
+
+def _mark_error(message: Message) -> Message:
+    from_tool = message.role == "tool" or message.content.startswith(TEXT_AGENTS_PREFIX)
+    failed = from_tool and message.content.removeprefix(TEXT_AGENTS_PREFIX).startswith(TOOL_ERRORS)
+    return message.model_copy(update={"error": failed})
