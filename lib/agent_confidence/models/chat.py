@@ -18,12 +18,14 @@ _ROUND_TRIP = "def f(x):\n    return  x + 1\n\n\tSELECT 'é';"
 # The template is rendered around numbered slots, so that its control tokens can be told apart
 # from look-alikes in the messages.
 _SLOT = re.compile("\ue000([0-9]+)\ue001")
+_FIXED_DATE = "{% macro strftime_now(format) %}01 Jan 2025{% endmacro %}"
 
 
 class Chat:
     """A model's tokenizer and chat template. Safe to use from many threads."""
 
-    def __init__(self, tokenizer: PreTrainedTokenizerFast) -> None:
+    def __init__(self, tokenizer: PreTrainedTokenizerFast, fixed_date: bool = False) -> None:
+        """With `fixed_date`, a template that writes the date writes the same one every day."""
         self.tokenizer = tokenizer
         self._plain = Tokenizer.from_str(tokenizer.backend_tokenizer.to_str())
         self._plain.encode_special_tokens = True
@@ -45,21 +47,24 @@ class Chat:
             raise InputError(f"{name}: its tokenizer doesn't give back the code that it is given")
         if not tokenizer.chat_template:
             raise InputError(f"{name}: it has no chat template; use an instruction-tuned model")
+        self._template = (_FIXED_DATE if fixed_date else "") + tokenizer.get_chat_template()
         self._after_reply = self._render(["user", "assistant", "user"]).partition(_slot(1))[2]
         end_of_turn = self._control_pattern.search(self._after_reply)
         if end_of_turn is None or not self._control:
             raise InputError(f"{name}: its chat template ends a reply with no control token")
-        self._end_of_turn = self._control[end_of_turn[0]]
+        self.end_of_turn = self._control[end_of_turn[0]]
+        """The control token with which the template closes a reply."""
         self._after_end_of_turn = self._after_reply[end_of_turn.end() :]
 
     @classmethod
-    def load(cls, setting: Setting) -> Self:
+    def load(cls, setting: Setting, fixed_date: bool = False) -> Self:
         # The generic class reads tokenizer.json as it is. A model's own class may rebuild it:
         # LlamaTokenizer would drop deepseek-coder's spaces and newlines.
         return cls(
             PreTrainedTokenizerFast.from_pretrained(
                 setting.model, revision=setting.revision or "main"
-            )
+            ),
+            fixed_date,
         )
 
     def encode(self, text: str) -> list[int]:
@@ -83,7 +88,7 @@ class Chat:
 
     def continuation(self, last_token: int, message: str, reply_start: str = "") -> list[int]:
         """What to append to a reply that ends in `last_token`, to answer it and get the next."""
-        closed = last_token == self._end_of_turn
+        closed = last_token == self.end_of_turn
         template = self._after_end_of_turn if closed else self._after_reply
         return self._fill(template, ["", "", message], reply_start)
 
@@ -91,7 +96,7 @@ class Chat:
         slots = [{"role": role, "content": _slot(i)} for i, role in enumerate(roles)]
         try:
             text = self.tokenizer.apply_chat_template(
-                slots, tokenize=False, add_generation_prompt=True
+                slots, chat_template=self._template, tokenize=False, add_generation_prompt=True
             )
         except TemplateError as error:
             raise InputError(f"{self.tokenizer.name_or_path}: chat template: {error}") from error

@@ -35,9 +35,7 @@ class Decoder:
         self.model = model
         self.device: torch.device = model.device
         self.layers = stored_layers(layer_shares, config.num_hidden_layers)
-        # Within its window, sliding attention is plain attention.
-        window = getattr(config, "sliding_window", None) or config.max_position_embeddings
-        self.context_limit: int = min(config.max_position_embeddings, window)
+        self.context_limit = context_limit(config)
         self.step_tokens = 512 if self.device.type == "cpu" else 4096
         """The most tokens for one pass: enough to keep the device busy."""
 
@@ -97,6 +95,13 @@ class Decoder:
     def log_probabilities(self, normed_states: Tensor) -> Tensor:
         """(rows, vocabulary), in float32."""
         return self.model.lm_head(normed_states).float().log_softmax(-1)
+
+
+def context_limit(config: Any) -> int:
+    """The most tokens that a decoder can attend to, by the model's transformers config."""
+    # Within its window, sliding attention is plain attention.
+    window = getattr(config, "sliding_window", None) or config.max_position_embeddings
+    return min(config.max_position_embeddings, window)
 
 
 def is_out_of_memory(error: BaseException) -> bool:
