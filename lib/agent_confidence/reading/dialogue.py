@@ -1,0 +1,75 @@
+"""A transcript as plain text in which user and assistant alternate, which every template takes.
+
+A change to this text needs a new `layout.LAYOUT_VERSION`.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import pairwise, takewhile
+
+from agent_confidence.errors import InputError
+from agent_confidence.transcript import Message, Transcript
+
+BREAK = "\n\n"
+
+
+@dataclass(frozen=True)
+class Exchange:
+    """An assistant message, with all that came since the one before and all up to the next."""
+
+    prompt: str
+    reasoning: str
+    action: str
+    observation: str | None
+    error: bool
+
+    @property
+    def reply(self) -> str:
+        return paragraphs(self.reasoning, self.action)
+
+
+@dataclass(frozen=True)
+class Dialogue:
+    system: str
+    exchanges: list[Exchange]
+
+
+def as_dialogue(transcript: Transcript) -> Dialogue:
+    system = list(takewhile(lambda message: message.role == "system", transcript.messages))
+    messages = transcript.messages[len(system) :]
+    replies = [index for index, message in enumerate(messages) if message.role == "assistant"]
+    if not replies:
+        raise InputError(f"{transcript.source}: run {transcript.id!r} has no assistant message")
+    exchanges = []
+    prompt = _as_user(messages[: replies[0]])
+    for index, next_reply in pairwise([*replies, len(messages)]):
+        answers = messages[index + 1 : next_reply]
+        observation = _as_user(answers)
+        reasoning, action = _reasoning_and_action(messages[index])
+        error = any(answer.error for answer in answers)
+        exchanges.append(
+            Exchange(prompt, reasoning, action, observation if answers else None, error)
+        )
+        prompt = observation
+    return Dialogue(paragraphs(*(message.content for message in system)), exchanges)
+
+
+def paragraphs(*texts: str) -> str:
+    return BREAK.join(filter(None, texts))
+
+
+def _reasoning_and_action(message: Message) -> tuple[str, str]:
+    if not message.tool_calls:
+        return "", message.content
+    calls = "\n".join(f"{call.name}({call.arguments})" for call in message.tool_calls)
+    return message.content.rstrip(), calls
+
+
+def _as_user(messages: Sequence[Message]) -> str:
+    return paragraphs(*(_heading(message) + message.content for message in messages))
+
+
+def _heading(message: Message) -> str:
+    if message.role == "tool":
+        return f"Result of {message.name or 'the call'}:\n"
+    return "System:\n" if message.role == "system" else ""

@@ -1,0 +1,32 @@
+"""What decides how a transcript is read."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from agent_confidence.params import Count, Parameters, Setting
+
+SHORTEST_CAP = 32
+"""Tokens of a message. Each half of a cut one must still hold the template's own tokens."""
+
+
+class ReaderParams(Parameters):
+    """Kept with a probe, so that runs are scored as its training runs were read."""
+
+    model: str = Field(min_length=1)
+    """A Hugging Face model name, or a folder."""
+    revision: str | None = None
+    """The model's branch, tag or commit; of a folder, the hash that its files must have."""
+    dtype: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
+    """`auto` is float32 on a CPU, and the checkpoint's own on CUDA."""
+    layers: list[Annotated[float, Field(ge=0, le=1, strict=True)]] = [0.25, 0.5, 0.75, 1.0]
+    """The depths at which states are kept, as shares of the model's. The last is always kept."""
+    max_context: Count = Field(default=8192, ge=256)
+    """The most tokens that the model sees at once; its own limit applies too."""
+    max_message_tokens: Count = Field(default=2048, ge=SHORTEST_CAP)
+    """A longer message loses its middle, as does one above a quarter of the context."""
+
+    def as_setting(self) -> Setting:
+        """For the functions that find and load a model."""
+        shared = self.model_dump(exclude={"max_message_tokens"})
+        return Setting(name="reader", env="none", **shared)
