@@ -133,9 +133,16 @@ def _labelled(run: Run, scores: dict[str, Any]) -> Run:
     rewards: list[float | None] = []
     for scorer, score in scores.items():
         value = score.value
-        reward = GRADES.get(value, as_label(value)) if isinstance(value, str) else value
+        reward = _as_number(value) if isinstance(value, str) else value
         if isinstance(reward, int | float):
             rewards.append(reward)
         else:
             run.doubt = f"the score {reprlib.repr(value)} of `{scorer}` is not one grade or number"
     return run.rewarded(*rewards)
+
+
+def _as_number(score: str) -> float | None:
+    try:
+        return float(score)
+    except ValueError:
+        return GRADES.get(score, as_label(score))

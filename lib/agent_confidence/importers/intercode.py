@@ -20,8 +20,8 @@ FORCED_SUBMIT = "EXCEEDED MAX TURNS: submit"
 ENDS_EPISODE = re.compile(r"(execute\[)?(submit|skip\]?$)")
 NO_CODE = re.compile(r"No \w+ code was found in your last response")
 QUOTED_REWARD = re.compile(
-    r"\breward(:| (value|score|is|was|of|to|still|remains|now|only|also|again|not)\b){1,4}"
-    r"\s{0,3}-?\d+(\.\d+)?",
+    r"\breward(:| (value|score|is|was|has|being|remains|of|to|still|now|only|also|again|not|close"
+    r"|increased|decreased)\b){1,6}\s{0,3}-?\d+(\.\d+)?",
     re.IGNORECASE,
 )
 """Try Again shows the agent each reward. Agents repeat it, and error messages quote them."""
@@ -116,7 +116,9 @@ def _entries(log: LogFile) -> list[Entry]:
 
 def _fault(episode: _Experiment) -> str | None:
     history = episode.turn_history
-    last = as_text(history.actions[-1]) if history.actions else ""
+    if not history.actions:
+        return "they have no assistant message"
+    last = as_text(history.actions[-1])
     if last == "blocked" and len(history.observations) < len(history.actions):
         return "the call to their model failed"
     if history.thoughts and not ENDS_EPISODE.match(last):

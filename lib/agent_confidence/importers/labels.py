@@ -64,7 +64,9 @@ def _table(path: str | Path) -> Rows:
     """The rows from the header on, split at the separator with which there is a header."""
     text = read_text(path)
     for separator in ",;\t|":
-        reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
+        reader = csv.reader(
+            io.StringIO(text), delimiter=separator, skipinitialspace=True, strict=True
+        )
         rows: Rows = []
         try:
             for row in reader:
@@ -74,7 +76,9 @@ def _table(path: str | Path) -> Rows:
                 elif {*(names := _names(cells))} & {*ID_COLUMNS} and {*names} & {*LABEL_COLUMNS}:
                     rows.append((reader.line_num, names))
         except csv.Error as error:
-            raise InputError(f"{path}, line {reader.line_num}: not valid CSV: {error}") from None
+            if rows:
+                where = f"{path}, line {reader.line_num}"
+                raise InputError(f"{where}: not valid CSV: {error} (check the quotes)") from None
         if rows:
             return rows
     raise InputError(

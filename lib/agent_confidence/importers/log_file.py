@@ -11,6 +11,7 @@ from typing import Any
 from agent_confidence.user_files import ModelT, parse_json, read_text, validate
 
 _BETWEEN_VALUES = re.compile(r"[\s,:]*")
+_SPREAD_OUT = re.compile(r"\s*(\[|\{ *\n)")
 _TWO_RECORDS = re.compile(r"\s*[\[{][^\n]*[\]}][ \t]*\n\s*[\[{]")
 
 
@@ -63,7 +64,8 @@ class LogFile:
     def records(self) -> list[Entry]:
         """The lines, or an array's items. A bare conversation is one record, with `messages`."""
         text = read_text(self.path)
-        if _TWO_RECORDS.match(text) or not text.strip():
+        named_so = self.path.suffix.lower() == ".jsonl" and not _SPREAD_OUT.match(text)
+        if named_so or _TWO_RECORDS.match(text) or not text.strip():
             lines = [(n, line) for n, line in enumerate(text.split("\n"), 1) if line.strip()]
             entries = [
                 Entry(parse_json(line, self.path, n), self.path, n, line) for n, line in lines
