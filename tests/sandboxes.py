@@ -17,7 +17,6 @@ from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 
-import psutil
 import pytest
 
 from agent_confidence.envs.sandbox import SANDBOXES
@@ -52,18 +51,6 @@ def docker_api():
         patch.delenv("DOCKER_TLS_VERIFY", raising=False)
         patch.delenv("DOCKER_CERT_PATH", raising=False)
         yield
-
-
-@contextmanager
-def few_open_files():
-    """Lowers the limit of podman's service, which holds a file open for each level it removes."""
-    service = psutil.Process(int(_podman()[0].with_name("pid").read_text()))
-    soft, hard = service.rlimit(psutil.RLIMIT_NOFILE)
-    service.rlimit(psutil.RLIMIT_NOFILE, (256, hard))
-    try:
-        yield
-    finally:
-        service.rlimit(psutil.RLIMIT_NOFILE, (soft, hard))
 
 
 def eventually(condition, seconds=60):
@@ -101,7 +88,6 @@ def _podman():
         stdout=subprocess.DEVNULL,
         stderr=subprocess.DEVNULL,
     )
-    (folder / "pid").write_text(str(service.pid))
     atexit.register(lambda: (service.kill(), service.wait()))
     answers = eventually(lambda: _listens(api))
     return api, None if answers else "podman's service did not start"

@@ -6,7 +6,6 @@ import subprocess
 import sys
 import tempfile
 from contextlib import closing
-from pathlib import Path
 
 import docker
 import psutil
@@ -18,7 +17,7 @@ from agent_confidence.envs.sandbox import bubblewrap, open_sandbox
 from agent_confidence.envs.sandbox.docker import containers
 from agent_confidence.errors import HarnessFault, InputError, SetupError
 from agent_confidence.params import Limits
-from sandboxes import docker_api, eventually, few_open_files, sandbox_name  # noqa: F401
+from sandboxes import docker_api, eventually, sandbox_name  # noqa: F401
 
 MESS = """
 mkdir /closed /closed/in; touch /closed/in/file; mkfifo /closed/fifo; ln -s "$0" /closed/out
@@ -71,18 +70,24 @@ def test_a_refused_removal_is_tried_again(monkeypatch):
         assert not any(sandbox.owner in str(left.attrs) for left in containers(sandbox.client))
 
 
-def test_a_tree_deeper_than_the_daemon_can_remove_leaves_no_files():
+def test_the_daemon_is_never_asked_to_remove_a_deep_tree(monkeypatch):
+    """It holds a file open for each level, and past its limit leaves the tree on the disk."""
+    remove, depths = Container.remove, []
+
+    def measure():
+        search = ["find", sandbox.client.info()["DockerRootDir"], "-name", "nested"]
+        found = subprocess.run(search, capture_output=True, text=True).stdout
+        depths.append(max(path.count("/nested") for path in found.splitlines()))
+
+    def measured_removal(container, **options):
+        measure()
+        remove(container, **options)
+
     with docker_api(), open_sandbox("docker", Limits()) as sandbox, sandbox.box() as box:
-        box.run(["mkdir", "-p", "/nested" * 500])
-        layers = Path(sandbox.client.info()["DockerRootDir"])
-
-        def stored():
-            return [*layers.glob("*/*/*/nested")]
-
-        assert stored()
-        with few_open_files():
-            box.close()
-        assert stored() == []
+        box.run(["mkdir", "-p", "/nested" * 300])
+        measure()
+        monkeypatch.setattr(Container, "remove", measured_removal)
+    assert depths[0] == 300 and depths[1] < 50
 
 
 def test_nothing_outlives_a_killed_parent(sandbox_name, remains):  # noqa: F811
