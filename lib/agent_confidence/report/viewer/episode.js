@@ -50,7 +50,9 @@ function transcript({ task, statement, turns }, search) {
   if (!turns.length) body.append(element("p", "label", "This episode has no turns."));
   turns.forEach(({ reply, observation, error, confidence }, index) => {
     const heading = element("div", "heading", element("strong", "", `Turn ${index + 1}`));
-    if (confidence !== null) heading.append(gauge(confidence));
+    if (confidence !== null) {
+      heading.append(element("span", "label", "confidence"), gauge(confidence));
+    }
     const turn = element("section", "turn", heading, passage("Reply", "reply", reply, search));
     if (observation !== null || error) {
       const [name, kind] = error ? ["Observation: error", " error"] : ["Observation", ""];
