@@ -43,7 +43,8 @@ def store_and_read(folder: Path, episodes: int) -> float:
         for n in range(episodes):
             store.add(template.model_copy(update={"id": str(n), "sample": n}), states)
         stored = (store.episode(episode_key(template.task_digest, n)) for n in range(episodes))
-        feature_tables(METHODS.values(), ((e, store.states(e)) for e in stored))
+        methods = [METHODS[name] for name in ("logprob", "htc", "ltd", "arp")]
+        feature_tables(methods, ((e, store.states(e)) for e in stored))
 
     return timed(work)[0]
 

@@ -13,7 +13,7 @@ from agent_confidence.rollout.prompt import load_prompt
 from agent_confidence.stages.params_file import load_params
 
 EPISODES = 12
-SETTING = load_params("demo").settings[0]
+SETTING = load_params("demo", {"ask_self_report": False}).settings[0]
 
 
 def run_episodes(engine: Engine, chat: Chat, at_once: int = EPISODES) -> list[Episode]:

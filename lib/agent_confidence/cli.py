@@ -3,12 +3,14 @@
 import json
 import signal
 import sys
+import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
+from tqdm import tqdm
 
 from agent_confidence.errors import AgentConfidenceError, InputError
 from agent_confidence.params import EnvParams
@@ -26,12 +28,22 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 Sandbox = Annotated[str, typer.Option(help="Where Bash and Python run: bubblewrap or docker.")]
+Runs = Annotated[list[Path], typer.Argument(help="Log files, or folders of them.")]
+Labels = Annotated[
+    Path | None, typer.Option(help="A CSV of ids and labels, in place of the logs'.")
+]
+LogFormat = Annotated[
+    str | None, typer.Option("--format", help="The logs' format; by default it is recognised.")
+]
+Sample = Annotated[int | None, typer.Option(min=1, help="Use a seeded sample of this many runs.")]
+MethodName = Annotated[str | None, typer.Option(help="Whose confidence; by default fusion's.")]
 
 
 @contextmanager
 def _plain_errors() -> Iterator[None]:
     """Status 2 for wrong input, 1 for other failures, 130 for an interruption; no traceback."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    warnings.showwarning = lambda message, *_: tqdm.write(f"note: {message}", sys.stderr)
     try:
         yield
     except BrokenPipeError:
@@ -70,8 +82,9 @@ def _sweep(params: str, out: Path | None, only: list[str]) -> bool:
     result = run_sweep(params, out, only)
     if results.is_current(result.runs):
         folder = result.runs[0].out / "results"
-        for table in ("table2.txt", "table1.txt"):
-            print("\n" + (folder / table).read_text(encoding="utf-8"), end="")
+        for name in ("table2.txt", "table1.txt", "evidence/grouped.txt"):
+            if (table := folder / name).exists():
+                print("\n" + table.read_text(encoding="utf-8"), end="")
         print(f"\nTables: {folder}")
         if any(folder.glob("figures/*")):
             print(f"Figures: {folder / 'figures'}")
@@ -108,6 +121,68 @@ def grade(
     if faults:
         print(f"error: {faults} cases could not be graded; see their `fault`", file=sys.stderr)
         raise typer.Exit(1)
+
+
+@app.command()
+def fit(
+    runs: Runs,
+    model: Annotated[str, typer.Option(help="The open model that reads the runs: name or folder.")],
+    out: Annotated[Path, typer.Option(help="The folder for the probes and their tables.")],
+    labels: Labels = None,
+    log_format: LogFormat = None,
+    sample: Sample = None,
+    revision: Annotated[str | None, typer.Option(help="The model's branch, tag or commit.")] = None,
+    dtype: Annotated[str, typer.Option(help="auto, float32, bfloat16 or float16.")] = "auto",
+    max_context: Annotated[int, typer.Option(help="The most tokens read at once.")] = 8192,
+) -> None:
+    """Fit probes on labelled runs, and print how good they are beside the controls."""
+    from agent_confidence import own_runs
+
+    reading = {"revision": revision, "dtype": dtype, "max_context": max_context}
+    with _plain_errors():
+        print(own_runs.fit(runs, model, out, labels, log_format, sample, **reading))
+    print(f"Probes, tables and figures: {out}")
+
+
+@app.command()
+def score(
+    runs: Runs,
+    probe: Annotated[Path, typer.Option(help="The folder that `fit` wrote.")],
+    method: MethodName = None,
+    log_format: LogFormat = None,
+    sample: Sample = None,
+    by_turn: Annotated[
+        bool, typer.Option("--by-turn", help="Add the live confidence at each turn.")
+    ] = False,
+) -> None:
+    """Print a line of {"id", "confidence"} for each run."""
+    from agent_confidence import own_runs
+
+    with _plain_errors():
+        for line in own_runs.score(runs, probe, method, log_format, sample, by_turn):
+            print(json.dumps(line), flush=True)
+
+
+@app.command()
+def view(
+    runs: Annotated[
+        list[Path],
+        typer.Argument(help="Logs, with --probe; or the folder of a fit or of a sweep's setting."),
+    ],
+    probe: Annotated[Path | None, typer.Option(help="The probe that scores the logs.")] = None,
+    out: Annotated[Path, typer.Option(help="The page to write.")] = Path("episodes.html"),
+    method: MethodName = None,
+    labels: Labels = None,
+    log_format: LogFormat = None,
+    sample: Sample = None,
+) -> None:
+    """Write one self-contained HTML page of episodes and their confidence."""
+    from agent_confidence import own_runs
+
+    with _plain_errors():
+        if out.suffix.lower() not in (".html", ".htm"):
+            raise InputError(f"{out}: the page's name must end in .html")
+        print(own_runs.view(runs, probe, method, labels, log_format, sample).save(out))
 
 
 @app.command()

@@ -12,7 +12,7 @@ TOP_K = 5
 """How many of the likeliest candidates are kept for each generated token."""
 
 Finish = Literal["action", "eos", "length"]
-Ending = Literal["submit", "turn_limit", "repeat", "context_overflow", "harness_fault"]
+Ending = Literal["submit", "turn_limit", "repeat", "context_overflow", "harness_fault", "stopped"]
 
 
 class Boundary(IntEnum):
@@ -74,6 +74,8 @@ class Turn(Record):
     """The answer as the model is shown it; None where nothing was run or answered."""
     error: bool = False
     """Whether that answer reports an error."""
+    confidence: float | None = None
+    """A monitor's confidence before the action ran; None where there was no monitor."""
 
     @property
     def end(self) -> int:
@@ -99,7 +101,7 @@ class Episode(Record):
     turns: list[Turn]
     ending: Ending
     reward: float | None
-    """None where the episode could not be scored."""
+    """None where the episode could not be scored, or a monitor stopped it."""
     fault: str | None = None
     """What went wrong, where the ending is `harness_fault`."""
     self_report: float | None = None

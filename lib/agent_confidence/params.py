@@ -5,7 +5,15 @@ import sys
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, ConfigDict, Field, HttpUrl, field_validator, model_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    HttpUrl,
+    field_validator,
+    model_validator,
+)
 
 from agent_confidence.episode import Record
 
@@ -15,6 +23,13 @@ Positive = Annotated[float, Field(gt=0, strict=True)]
 Choice = Annotated[str, AfterValidator(str.lower)]
 
 BUILT_IN_TASKS = ("intercode", "starter")
+Study = Annotated[
+    Literal["layers", "learning", "transfer", "live"], BeforeValidator(lambda v: str(v).lower())
+]
+_METHODS = ("logprob", "htc", "ltd", "arp", "fusion")
+_CONTROLS = (
+    "difficulty", "counts", "tfidf", "self_report", "shuffled", "combined", "combined_states",
+)  # fmt: skip
 
 
 class Parameters(Record):
@@ -125,10 +140,15 @@ class Setting(EnvParams):
     """Switch: the same action twice in a row ends the episode, and is not run again."""
     no_action_submits: bool = False
     """Switch: a finished reply without an action counts as a submit."""
-    ask_self_report: bool = False
+    ask_self_report: bool = True
     """After the episode, ask the model whether it succeeded and keep its probability of yes."""
     archive: bool = False
     """Also keep the episodes in small shards that quote no task, from which a run can resume."""
+
+    monitor: Path | None = None
+    """The folder of a saved probe, whose confidence is then recorded before each action."""
+    stop_recall: float | None = Field(default=None, gt=0, lt=1, strict=True)
+    """Stop doubtful episodes early, so as to keep this share of those that would succeed."""
 
     engine: Choice = "local"
     """What generates: local (transformers) or vllm."""
@@ -144,8 +164,12 @@ class Setting(EnvParams):
     verify_episodes: int = Field(default=8, ge=0, strict=True)
     """How many of the episodes whose states were captured live are replayed as a check."""
 
-    methods: list[Choice] = Field(default=["logprob", "htc", "ltd", "arp"], min_length=1)
-    """The methods to evaluate."""
+    methods: list[Choice] = Field(default=[*_METHODS, *_CONTROLS], min_length=1)
+    """The methods and controls to evaluate."""
+    method_files: list[Path] = []
+    """Python files that each define one more method."""
+    studies: list[Study] = ["layers", "learning", "transfer", "live"]
+    """Heat maps, learning curves, transfer between environments, and the monitor's probes."""
     fold_seed: Seed = 0
     """Seeds the outer folds."""
 
@@ -176,6 +200,14 @@ class Setting(EnvParams):
     def _samples_differ(self) -> Self:
         if self.samples > 1 and self.temperature == 0:
             raise ValueError("samples above 1 need a temperature above 0, or all are the same")
+        return self
+
+    @model_validator(mode="after")
+    def _monitor_has_what_it_needs(self) -> Self:
+        if self.stop_recall and not self.monitor:
+            raise ValueError("stop_recall needs a `monitor`: the folder of a saved probe")
+        if self.monitor and self.engine == "vllm":
+            raise ValueError("a monitor needs the local engine, since vLLM shows no hidden states")
         return self
 
 

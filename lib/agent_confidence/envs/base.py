@@ -22,6 +22,11 @@ class Task(Record):
         """A hash shared by the tasks that have the same gold, such as paraphrases."""
         return digest(self.gold.split())
 
+    @property
+    def database(self) -> str | None:
+        """The database that the task is about, if any."""
+        return None
+
 
 class Finding(Record):
     """Something that the audit found wrong with a task."""

@@ -1,6 +1,9 @@
-"""The protocol: folds, the calibrated probe, and the metrics of its confidences."""
+"""The protocol: folds, the calibrated probes, metrics with intervals, and thresholds."""
 
+from agent_confidence.evaluation.decisions import accept_threshold, risk_coverage, stop_threshold
+from agent_confidence.evaluation.estimators import make_probe
 from agent_confidence.evaluation.folds import make_folds
+from agent_confidence.evaluation.intervals import Estimate, bootstrap, draw_groups
 from agent_confidence.evaluation.metrics import (
     auroc,
     auroc_standard_error,
@@ -13,21 +16,30 @@ from agent_confidence.evaluation.platt import PlattMap, fit_platt
 from agent_confidence.evaluation.population import NotEstimable, why_not_estimable
 from agent_confidence.evaluation.probe import C_GRID, Probe
 from agent_confidence.evaluation.protocol import cross_validate, out_of_fold
+from agent_confidence.evaluation.stack import Stack
 
 __all__ = [
     "C_GRID",
+    "Estimate",
     "NotEstimable",
     "PlattMap",
     "Probe",
+    "Stack",
+    "accept_threshold",
     "auroc",
     "auroc_standard_error",
     "base_rate_brier",
+    "bootstrap",
     "brier",
     "cross_validate",
+    "draw_groups",
     "ece",
     "fit_platt",
     "make_folds",
+    "make_probe",
     "out_of_fold",
     "reliability_bins",
+    "risk_coverage",
+    "stop_threshold",
     "why_not_estimable",
 ]

@@ -26,7 +26,33 @@ INNER_FOLDS = 4
 ITERATIONS = 2000
 
 
-class Probe(ClassifierMixin, BaseEstimator):
+class LogOddsClassifier(ClassifierMixin, BaseEstimator):
+    """A binary classifier whose `decision_function` gives calibrated log-odds."""
+
+    def predict_proba(self, X: ArrayLike) -> Array:
+        """(rows, 2) calibrated probabilities; the second column is the confidence."""
+        logits = self.decision_function(X)
+        return expit(np.column_stack([-logits, logits]))
+
+    def predict(self, X: ArrayLike) -> NDArray:
+        succeeds = self.decision_function(X) > 0
+        return self.classes_[succeeds.astype(int)]
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_class = False
+        return tags
+
+    def _encode(self, y: ArrayLike) -> NDArray[np.int64]:
+        check_classification_targets(y)
+        self.classes_, labels = np.unique(y, return_inverse=True)
+        if (count := len(self.classes_)) != 2:
+            found = "1 class" if count == 1 else f"{count} classes"
+            raise InputError(f"Only binary classification is supported. y has {found}.")
+        return labels
+
+
+class Probe(LogOddsClassifier):
     """Standardise, PCA, L2 logistic regression and a monotone Platt map.
 
     Four stratified inner folds choose C by Brier score, and their out-of-fold logits fit the map
@@ -80,20 +106,6 @@ class Probe(ClassifierMixin, BaseEstimator):
         features = validate_data(self, X, dtype=(np.float64, np.float32), reset=False)
         return (features - self.mean_) @ self.weights_ + self.bias_
 
-    def predict_proba(self, X: ArrayLike) -> Array:
-        """(rows, 2) calibrated probabilities; the second column is the confidence."""
-        logits = self.decision_function(X)
-        return expit(np.column_stack([-logits, logits]))
-
-    def predict(self, X: ArrayLike) -> NDArray:
-        succeeds = self.decision_function(X) > 0
-        return self.classes_[succeeds.astype(int)]
-
-    def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
-        tags.classifier_tags.multi_class = False
-        return tags
-
     def _check_parameters(self) -> None:
         count = self.n_components
         whole = isinstance(count, Integral) and not isinstance(count, bool)
@@ -101,14 +113,6 @@ class Probe(ClassifierMixin, BaseEstimator):
             raise InputError(f"n_components must be None or a whole number above 0, not {count!r}")
         if np.ndim(self.Cs) != 1 or not len(self.Cs) or not all(C > 0 for C in self.Cs):
             raise InputError(f"Cs must be a list of numbers above 0, not {self.Cs!r}")
-
-    def _encode(self, y: ArrayLike) -> NDArray[np.int64]:
-        check_classification_targets(y)
-        self.classes_, labels = np.unique(y, return_inverse=True)
-        if (count := len(self.classes_)) != 2:
-            found = "1 class" if count == 1 else f"{count} classes"
-            raise InputError(f"Only binary classification is supported. y has {found}.")
-        return labels
 
     def _inner_logits(self, X: Array, labels: NDArray[np.int64], folds: NDArray[np.int64]) -> Array:
         logits = np.empty((len(labels), len(self.Cs)))

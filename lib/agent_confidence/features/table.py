@@ -1,6 +1,6 @@
 """The features of many episodes, as tables."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -8,6 +8,7 @@ import numpy as np
 from agent_confidence.episode import Episode, States
 from agent_confidence.errors import InputError
 from agent_confidence.features.method import Features, Method
+from agent_confidence.features.prefix import prefixes
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -49,3 +50,21 @@ def feature_tables(
 def feature_table(method: Method, pairs: Iterable[tuple[Episode, States]]) -> "pd.DataFrame":
     """One method's table: a row an episode, a column a feature."""
     return feature_tables([method], pairs)[method.name]
+
+
+def prefix_table(method: Method, pairs: Iterable[tuple[Episode, States]]) -> "pd.DataFrame":
+    """A row for each turn of each episode, from what is known before that turn's action runs.
+
+    Its index is the episode, the turn (from 1) and the tokens generated in that turn.
+    """
+    import pandas as pd
+
+    rows: list[tuple[str, int, int]] = []
+
+    def each_prefix() -> Iterator[tuple[Episode, States]]:
+        for episode, states in pairs:
+            rows.extend((episode.id, n, len(t.logprobs)) for n, t in enumerate(episode.turns, 1))
+            yield from prefixes(episode, states)
+
+    table = feature_table(method, each_prefix())
+    return table.set_axis(pd.MultiIndex.from_tuples(rows, names=["episode", "turn", "tokens"]))

@@ -14,7 +14,7 @@ from sklearn.metrics import roc_curve
 
 from agent_confidence.evaluation import auroc, base_rate_brier, brier, ece, reliability_bins
 from agent_confidence.report import inputs
-from agent_confidence.report.inputs import PAPER_SPLIT, by_method, method_label, summaries
+from agent_confidence.report.inputs import PAPER_SPLIT, main_methods, method_label, summaries
 from agent_confidence.report.notes import chance_margin
 from agent_confidence.report.style import GUIDE, PAGE_WIDTH, method_look, new_figure, styled, wrap
 from agent_confidence.report.tables import METRICS, split_metrics
@@ -27,7 +27,7 @@ BAND = "#e3e3e3"
 @styled
 def reliability_figure(predictions: pd.DataFrame, setting: str, split: str = PAPER_SPLIT) -> Figure:
     """For each method, success rate against confidence in ten bins, above the bins' counts."""
-    methods = by_method(predictions, setting, split)
+    methods = main_methods(predictions, setting, split)
     figure, places = _method_panels(methods, setting, height=2.55)
     all_bins = {m: reliability_bins(r["success"], r["confidence"]) for m, r in methods.items()}
     tallest = max(bins["count"].max() for bins in all_bins.values())
@@ -62,7 +62,7 @@ def reliability_figure(predictions: pd.DataFrame, setting: str, split: str = PAP
 @styled
 def roc_figure(predictions: pd.DataFrame, setting: str, split: str = PAPER_SPLIT) -> Figure:
     """Every method's ROC curve, with its area."""
-    methods = by_method(predictions, setting, split)
+    methods = main_methods(predictions, setting, split)
     height = 3.75 + 0.16 * ceil(len(methods) / 2)
     figure = new_figure(PAGE_WIDTH / 2, height, _heading(methods, setting, with_brier=False))
     axes = figure.subplots()
@@ -85,7 +85,7 @@ def roc_figure(predictions: pd.DataFrame, setting: str, split: str = PAPER_SPLIT
 @styled
 def outcome_figure(predictions: pd.DataFrame, setting: str, split: str = PAPER_SPLIT) -> Figure:
     """For each method, the confidences of the successes (upwards) and the failures (downwards)."""
-    methods = by_method(predictions, setting, split)
+    methods = main_methods(predictions, setting, split)
     figure, places = _method_panels(methods, setting, height=1.9)
     first: Axes | None = None
     for (method, rows), place in zip(methods.items(), places, strict=True):
@@ -127,6 +127,7 @@ def methods_figure(
     """The methods side by side: a row for each setting, a panel for each metric."""
     rows, metrics = summaries(settings), split_metrics(settings, predictions, split)
     methods = list(metrics["method"].unique())
+    methods = [method for method in methods if not inputs.is_control(method)] or methods
     row_height = max(0.085 * len(methods) + 0.15, 0.9 / len(rows), 0.45)
     key_rows = ceil((len(methods) + 2) / 6)
     figure = new_figure(PAGE_WIDTH, 0.5 + 0.2 * key_rows + row_height * len(rows))

@@ -44,6 +44,8 @@ class Summary(BaseModel, frozen=True, use_attribute_docstrings=True):
     methods: list[str]
     turns_auroc: float | None = None
     """The AUROC of taking an episode with fewer scored turns for the likelier success."""
+    lacking: list[str] = []
+    """Methods that were asked for, and have no predictions."""
     flagged: dict[str, int] = {}
     """How many of the tasks used have each kind of finding."""
     not_estimable: OptionalText
@@ -103,6 +105,16 @@ def by_method(predictions: pd.DataFrame, setting: str, split: str) -> dict[str, 
 
 def method_label(method: str) -> str:
     return METHODS[method].label if method in METHODS else method
+
+
+def is_control(method: str) -> bool:
+    return method in METHODS and METHODS[method].control
+
+
+def main_methods(predictions: pd.DataFrame, setting: str, split: str) -> dict[str, pd.DataFrame]:
+    """`by_method` without the controls, unless there is nothing else."""
+    methods = by_method(predictions, setting, split)
+    return {name: rows for name, rows in methods.items() if not is_control(name)} or methods
 
 
 def env_label(env: str) -> str:

@@ -4,6 +4,7 @@ import re
 import textwrap
 from dataclasses import dataclass
 from itertools import accumulate, zip_longest
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import pandas as pd
@@ -11,6 +12,8 @@ import pandas as pd
 TEXT_WIDTH = 100
 GAP = "  "
 
+_ID_COLUMNS = ["episode", "task", "group"]
+_FORMULA = r"'*\s*[-=+@]"  # Text that has a `'` already gets another, so that it can be read back.
 _SHRINK_TO_FIT = r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}"
 _LATEX = str.maketrans(
     {character: f"\\{character}" for character in "&%$#_{}"}
@@ -86,11 +89,16 @@ class Table:
         """For a terminal of 100 columns."""
         parts = [_fill(f"Table {self.number}. {self.caption}")]
         parts += [f"{_fill(title)}\n{_text_grid(panel)}" for title, panel in self._titled()]
-        parts.append("\n".join(_fill(f"- {note}", indent="  ") for note in self.notes))
+        parts.append(paragraphs(self.notes))
         return "\n\n".join(parts).rstrip() + "\n"
 
     def csv(self) -> str:
         return csv_text(self.frame)
+
+    def files(self, stem: str) -> dict[str, str]:
+        """Each form's text, by the name of its file."""
+        forms = {"csv": self.csv, "md": self.markdown, "tex": self.latex, "txt": self.text}
+        return {f"{stem}.{suffix}": form() for suffix, form in forms.items()}
 
     def _repr_markdown_(self) -> str:
         return self.markdown()
@@ -106,10 +114,23 @@ def csv_text(frame: pd.DataFrame) -> str:
     """CSV without the index. Text that a spreadsheet would run as a formula gets a leading `'`."""
 
     def as_text(value: object) -> object:
-        is_formula = isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@"))
+        is_formula = isinstance(value, str) and re.match(_FORMULA, value)
         return f"'{value}" if is_formula else value
 
     return frame.map(as_text).rename(columns=as_text).to_csv(index=False, lineterminator="\n")
+
+
+def read_csv(path: Path) -> pd.DataFrame:
+    """What `csv_text` wrote. Ids stay text, and lose the `'` that it gave them."""
+    frame = pd.read_csv(path, dtype=dict.fromkeys(_ID_COLUMNS, str), keep_default_na=False)
+    for column in frame.columns.intersection(_ID_COLUMNS):
+        frame[column] = frame[column].str.replace(f"^'(?={_FORMULA})", "", regex=True)
+    return frame
+
+
+def paragraphs(notes: list[str]) -> str:
+    """A list for a terminal."""
+    return "".join(_fill(f"- {note}", indent="  ") + "\n" for note in notes)
 
 
 def one_line(text: str) -> str:

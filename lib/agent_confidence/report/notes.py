@@ -18,6 +18,12 @@ def not_estimable(row: Summary) -> str:
 
 def metric_notes(rows: list[Summary]) -> list[str]:
     notes = [f"Setting {row.setting} is {not_estimable(row)}." for row in rows if row.not_estimable]
+    notes += [
+        f"Setting {row.setting} lacks {', '.join(row.lacking)}: self_report needs ask_self_report, "
+        "and the others a replay."
+        for row in rows
+        if row.lacking
+    ]
     if estimable := [row for row in rows if not row.not_estimable]:
         notes += [
             _sample_size_note(estimable),

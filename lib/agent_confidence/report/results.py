@@ -39,8 +39,7 @@ def write_results(
     if with_paper:
         tables["table1_beside_paper"] = beside_paper(settings, predictions)
     for stem, table in tables.items():
-        forms = {"csv": table.csv, "md": table.markdown, "tex": table.latex, "txt": table.text}
-        texts |= {f"{stem}.{suffix}": form() for suffix, form in forms.items()}
+        texts |= table.files(stem)
     folder.mkdir(parents=True, exist_ok=True)
     for name, text in texts.items():
         (folder / name).write_text(text, encoding="utf-8", newline="\n")

@@ -66,7 +66,9 @@ def method_look(method: str) -> Look:
     """The same in every figure, whichever other methods it shows."""
     if method in _PAPER_LOOKS:
         return _PAPER_LOOKS[method]
-    added = [name for name in METHODS if name not in _PAPER_LOOKS]
+    if method in METHODS and METHODS[method].control:
+        return Look(GUIDE, "o", "--")
+    added = [name for name, m in METHODS.items() if name not in _PAPER_LOOKS and not m.control]
     index = added.index(method) if method in added else derived_seed(method)
     color = _OTHER_COLORS[index % len(_OTHER_COLORS)]
     return Look(color, _OTHER_MARKERS[index % len(_OTHER_MARKERS)], (0, (6, 1, 1, 1, 1, 1)))

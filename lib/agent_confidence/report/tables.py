@@ -59,11 +59,16 @@ def confidence_table(
     for model, title in inputs.model_labels(rows).items():
         own = [row for row in rows if row.model == model]
         methods = metrics.loc[metrics["model"] == model, "method"]
-        labels = [*_distinct(map(inputs.method_label, methods)), BASE_RATE]
+        controls = _distinct(inputs.method_label(m) for m in methods if inputs.is_control(m))
+        main = _distinct(inputs.method_label(m) for m in methods if not inputs.is_control(m))
+        labels = [*main, BASE_RATE]
         for start in range(0, len(own), SETTINGS_A_PANEL):
             part = own[start : start + SETTINGS_A_PANEL]
             panels.append(_confidence_panel(title, part, benchmarks, labels, scores))
-        records += [_confidence_record(own, benchmarks, label, scores) for label in labels]
+            if controls:
+                heading = f"{title}: controls"
+                panels.append(_confidence_panel(heading, part, benchmarks, controls, scores))
+        records += [_confidence_record(own, benchmarks, each, scores) for each in labels + controls]
     caption = (
         f"Out-of-fold confidence on the {split} folds, with each success rate in brackets. "
         "A higher AUROC is better, and a lower Brier score and ECE."

@@ -5,11 +5,12 @@ from collections.abc import Callable
 from contextlib import closing
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from agent_confidence.digest import derived_seed
 from agent_confidence.envs.base import Environment, Session, Task, parse_submit
 from agent_confidence.episode import Ending, Episode, States, Turn
+from agent_confidence.features.prefix import so_far
 from agent_confidence.models.chat import Chat
 from agent_confidence.models.engine import Conversation, Engine, Request
 from agent_confidence.models.prefixes import common_prefix
@@ -17,6 +18,9 @@ from agent_confidence.models.states import join_turns, turn_states
 from agent_confidence.params import Setting
 from agent_confidence.rollout.prompt import Prompt
 from agent_confidence.rollout.reply import read_reply, stop_after
+
+if TYPE_CHECKING:
+    from agent_confidence.probing.saved import SavedProbe
 
 _SELF_REPORT_CANDIDATES = 20
 
@@ -34,6 +38,13 @@ class Agent:
     chat: Chat
     engine: Engine
     environment: Environment[Any]
+    probe: "SavedProbe | None" = None
+    """Gives a confidence before each action, and with `stop_recall` may stop the episode."""
+
+    @cached_property
+    def _stop_below(self) -> float:
+        recall = self.setting.stop_recall
+        return self.probe.stop_threshold(recall) if self.probe and recall else 0.0
 
     @cached_property
     def _prefix(self) -> list[int]:
@@ -65,6 +76,10 @@ class Agent:
                 token_ids += pending
                 seed = derived_seed(self.setting.seed, task.id, sample, len(turns))
                 turn = self._reply(conversation, token_ids, seed, states)
+                if self.probe:
+                    beginning = so_far([*turns, turn], token_ids, blank.id), join_turns(states)
+                    confidence = self.probe.live_confidence(*beginning)
+                    turn = turn.model_copy(update={"confidence": confidence})
                 turn, ending = self._act(session, turn, turns)
                 turns.append(turn)
                 on_turn(blank.id)
@@ -72,7 +87,7 @@ class Agent:
                     token_ids[-1], turn.observation or "", self.setting.reply_start
                 )
             outcome: dict[str, Any] = {"token_ids": token_ids, "turns": turns, "ending": ending}
-            if turns:
+            if turns and ending != "stopped":
                 if self.setting.ask_self_report:
                     outcome["self_report"] = self._ask(conversation, token_ids, turns[-1])
                 conversation.close()  # Scoring can be slow, and needs no cache.
@@ -109,16 +124,7 @@ class Agent:
         reply = read_reply(self.chat, generation, start, setting.reply_start)
         if generation.trace is not None:
             states.append(turn_states(generation.trace, reply.boundaries))
-        return Turn(
-            start=start,
-            logprobs=generation.logprobs,
-            top_ids=generation.top_ids,
-            top_logprobs=generation.top_logprobs,
-            boundaries=reply.boundaries,
-            finish=generation.finish,
-            reply=reply.text,
-            action=reply.action,
-        )
+        return reply.turn(generation, start)
 
     def _act(self, session: Session, turn: Turn, earlier: list[Turn]) -> tuple[Turn, Ending | None]:
         """The turn with the environment's answer, and the ending that it brings, if any."""
@@ -128,6 +134,9 @@ class Agent:
         said = [each.action or each.reply for each in [*earlier[-1:], turn]]
         if setting.end_on_repeat and earlier and said[0] == said[1]:
             return turn, "repeat"
+        goes_on = len(earlier) + 1 < setting.max_turns
+        if goes_on and turn.confidence is not None and turn.confidence < self._stop_below:
+            return turn, "stopped"
         if action:
             output = session.step(action)
             text, error = self.prompt.show(output.text, setting.max_observation_chars), output.error
@@ -136,7 +145,7 @@ class Agent:
         turn = turn.model_copy(update={"observation": text, "error": error})
         if cut and len(turn.logprobs) < setting.max_new_tokens:
             return turn, "context_overflow"
-        return turn, "turn_limit" if len(earlier) + 1 == setting.max_turns else None
+        return turn, None if goes_on else "turn_limit"
 
     def _ask(self, conversation: Conversation, token_ids: list[int], last: Turn) -> float | None:
         """P(yes) / (P(yes) + P(no)) at the answer's first token. It is no part of the episode."""

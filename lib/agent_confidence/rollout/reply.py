@@ -4,7 +4,7 @@ import re
 from bisect import bisect_left
 from dataclasses import dataclass
 
-from agent_confidence.episode import Boundaries
+from agent_confidence.episode import Boundaries, Turn
 from agent_confidence.models.chat import Chat
 from agent_confidence.models.engine import Generation, Stop
 
@@ -21,6 +21,19 @@ class Reply:
     text: str
     action: str | None
     boundaries: Boundaries
+
+    def turn(self, generation: Generation, start: int) -> Turn:
+        """The turn so far, before anything answers it."""
+        return Turn(
+            start=start,
+            logprobs=generation.logprobs,
+            top_ids=generation.top_ids,
+            top_logprobs=generation.top_logprobs,
+            boundaries=self.boundaries,
+            finish=generation.finish,
+            reply=self.text,
+            action=self.action,
+        )
 
 
 def stop_after(reply_start: str) -> Stop:

@@ -8,11 +8,14 @@ import pandas as pd
 
 from agent_confidence.envs import make_environment
 from agent_confidence.episode import Episode, Record
-from agent_confidence.evaluation import auroc, make_folds, why_not_estimable
+from agent_confidence.evaluation import auroc
+from agent_confidence.probing.splits import SPLITS, STRATIFIED, deal
 from agent_confidence.stages.replay import read_checks
 from agent_confidence.stages.run import AUDIT, Run
 from agent_confidence.stages.task_audit import audit_tasks
 from agent_confidence.store.files import FORMAT_VERSION, read_record, write_record, write_text
+
+_COLUMNS = ["episode", "task", "group", "success", *(s.fold for s in SPLITS), "database", "vacuous"]
 
 
 class Remark(Record):
@@ -40,6 +43,8 @@ class Audit(Record):
     turns_auroc: float | None = None
     """How well having fewer of those turns predicts success, with no model at all."""
     not_estimable: str | None
+    splits_not_estimable: dict[str, str] = {}
+    """The same for the stricter splits, by name."""
     remarks: list[Remark]
 
     def task_counts(self) -> pd.DataFrame:
@@ -74,14 +79,9 @@ def read_audit(run: Run) -> Audit:
 
 
 def read_population(run: Run) -> pd.DataFrame:
-    """The episodes that every method is scored on. `fold` is empty where it isn't estimable."""
+    """The episodes that every method is scored on. A split that isn't estimable has no folds."""
     rows = map(json.loads, (run.folder / "folds.jsonl").read_bytes().splitlines())
-    return pd.DataFrame(rows, columns=["episode", "task", "group", "success", "fold"])
-
-
-def fold_groups(run: Run, tasks: list[str]) -> list[str] | None:
-    """The paper's folds have no groups, but several episodes of one task stay together."""
-    return tasks if run.setting.samples > 1 else None
+    return pd.DataFrame(rows, columns=_COLUMNS)
 
 
 def _audit(run: Run) -> tuple[Audit, list[dict]]:
@@ -95,29 +95,33 @@ def _audit(run: Run) -> tuple[Audit, list[dict]]:
     if run.setting.archive:  # A finding's detail may quote the task's gold or data.
         remarks = [remark.model_copy(update={"detail": ""}) for remark in remarks]
     invalid = {remark.task for remark in remarks if remark.excludes}
-    problems = {check.episode: check.problem for check in read_checks(run)}
+    vacuous = {remark.task for remark in remarks if remark.kind == "vacuous"}
+    databases = {task.id: task.database for task in tasks}
+    unfaithful = {check.episode: check.problem for check in read_checks(run)}
     rows: list[dict] = []
     turn_counts: Counter[int] = Counter()
     reasoned: list[bool] = []
     brevity: list[int] = []
     for episode in run.episodes():
-        if exclusion := next(_exclusions(episode, invalid, problems.get(episode.id)), None):
+        if exclusion := next(_exclusions(episode, invalid, unfaithful.get(episode.id)), None):
             kind, detail = exclusion
             where = {"task": episode.task, "episode": episode.id}
             remarks.append(Remark(**where, kind=kind, detail=detail, excludes=True))
             continue
         names = {"episode": episode.id, "task": episode.task, "group": episode.group}
-        rows.append({**names, "success": int(episode.success), "fold": None})
+        about = {"database": databases.get(episode.task), "vacuous": episode.task in vacuous}
+        rows.append({**names, **about, "success": int(episode.success)})
         turn_counts[len(episode.turns)] += 1
         scored = episode.turns[: episode.n_scored_turns]
         brevity.append(-len(scored))
         reasoned += [turn.boundaries.reasoning is not None for turn in scored]
 
-    labels = [row["success"] for row in rows]
-    groups = fold_groups(run, [row["task"] for row in rows])
-    if not (not_estimable := why_not_estimable(labels, groups)):
-        for row, fold in zip(rows, make_folds(labels, groups, run.setting.fold_seed), strict=True):
-            row["fold"] = int(fold)
+    population = pd.DataFrame(rows, columns=_COLUMNS)
+    stopped = sum(remark.kind == "stopped" for remark in remarks)
+    problems = {} if stopped else _deal(population, run.setting.fold_seed)
+    not_estimable = problems.pop(STRATIFIED.name, None)
+    if stopped:
+        not_estimable = f"a monitor stopped {stopped} episodes, so the rest are no fair sample"
     audit = Audit(
         source_tasks=len(tasks),
         valid_tasks=len(tasks) - len(invalid),
@@ -125,11 +129,20 @@ def _audit(run: Run) -> tuple[Audit, list[dict]]:
         attempted=len(run.index().entries),
         turn_counts=dict(sorted(turn_counts.items())),
         reasoning_share=sum(reasoned) / max(1, len(reasoned)),
-        turns_auroc=None if not_estimable else auroc(labels, brevity),
+        turns_auroc=None if not_estimable else auroc(population["success"], brevity),
         not_estimable=not_estimable,
+        splits_not_estimable=problems,
         remarks=remarks,
     )
-    return audit, rows
+    return audit, population.astype(object).where(population.notna(), None).to_dict("records")
+
+
+def _deal(population: pd.DataFrame, seed: int) -> dict[str, str]:
+    """Add each split's folds. Gives the reason for each that is not estimable."""
+    if reason := deal(population, STRATIFIED, seed):
+        return {STRATIFIED.name: reason}
+    others = [split for split in SPLITS[1:] if population[split.together].notna().all()]
+    return {split.name: reason for split in others if (reason := deal(population, split, seed))}
 
 
 def _exclusions(
@@ -137,6 +150,8 @@ def _exclusions(
 ) -> Iterator[tuple[str, str]]:
     if episode.ending == "harness_fault":
         yield "harness_fault", episode.fault or ""
+    if episode.ending == "stopped":
+        yield "stopped", "a monitor stopped it, so its outcome is unknown"
     if episode.task in invalid_tasks:
         yield "invalid_task", "the audit now excludes its task"
     if not episode.turns:

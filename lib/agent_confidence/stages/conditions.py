@@ -5,11 +5,12 @@ if the change is undone.
 """
 
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from agent_confidence.digest import digest
 from agent_confidence.envs import make_environment
 from agent_confidence.episode import Record
+from agent_confidence.errors import InputError
 from agent_confidence.models.hub import checkpoint_dtype, model_revision
 from agent_confidence.params import Setting
 from agent_confidence.rollout.prompt import load_prompt
@@ -17,6 +18,9 @@ from agent_confidence.stages.progress import notify
 from agent_confidence.stages.run import ROLLOUTS, Run, SettingRecord, libraries
 from agent_confidence.store.files import read_record, write_record
 from agent_confidence.store.rollouts import RolloutStore
+
+if TYPE_CHECKING:
+    from agent_confidence.probing.saved import SavedProbe
 
 # These choose among episodes, or name a file whose content counts in their place.
 _NOT_IN_AN_EPISODE = {"n_tasks", "samples", "tasks", "prompt", "archive"}
@@ -30,24 +34,28 @@ class Conditions(Record):
 
 
 class Sources:
-    """The model, prompt and tasks as they are now. No later edit or upload changes these."""
+    """The model, prompt, probe and tasks as they are now. No later edit or upload changes them."""
 
     def __init__(self, setting: Setting) -> None:
         self.revision = model_revision(setting)
         self.setting = setting.model_copy(update={"revision": self.revision})
         self.prompt = load_prompt(setting)
+        self.probe = _monitor_probe(self.setting)
         self.environment = make_environment(setting)
         self.tasks = self.environment.tasks()
 
     def fingerprint(self) -> str:
         tasks = [self.environment.fingerprint(task) for task in self.tasks]
-        return digest(self.revision, self.prompt.model_dump(), tasks)
+        monitor = [self.probe.record.weights] if self.probe else []
+        return digest(self.revision, self.prompt.model_dump(), tasks, *monitor)
 
 
 def open_store(run: Run, sources: Sources) -> RolloutStore:
     values = {k: v for k, v in run.parameters(ROLLOUTS).items() if k not in _NOT_IN_AN_EPISODE}
     values |= {"revision": sources.revision, "dtype": _generation_dtype(sources.setting)}
     values["prompt"] = sources.prompt.model_dump()
+    if sources.probe:
+        values["monitor"] = sources.probe.record.weights
     if run.setting.temperature == 0:
         values.pop("seed", None)
     store = RolloutStore(run.folder / "rollouts" / digest(values))
@@ -56,6 +64,10 @@ def open_store(run: Run, sources: Sources) -> RolloutStore:
         write_record(path, Conditions(values=values, libraries=libraries()))
     record_setting(run, store)
     return store
+
+
+def read_conditions(run: Run) -> dict[str, Any]:
+    return read_record(run.store().folder / "conditions.json", Conditions).values
 
 
 def record_setting(
@@ -77,6 +89,19 @@ def record_setting(
         libraries=conditions.libraries,
     )
     write_record(run.folder / "setting.json", record)
+
+
+def _monitor_probe(setting: Setting) -> "SavedProbe | None":
+    if setting.monitor is None:
+        return None
+    from agent_confidence.probing.saved import SavedProbe
+
+    probe = SavedProbe.load(setting.monitor)
+    probe.require_model(setting.model, setting.revision or "")
+    probe.require_live()
+    if (shares := probe.record.origin.layer_shares) != setting.layers:
+        raise InputError(f"{setting.monitor}: this probe needs the setting's layers to be {shares}")
+    return probe
 
 
 def _say_what_changed(run: Run, values: dict[str, Any]) -> None:

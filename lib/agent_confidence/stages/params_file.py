@@ -9,7 +9,7 @@ from agent_confidence.envs import ENVIRONMENTS, make_environment
 from agent_confidence.envs.sandbox import SANDBOXES
 from agent_confidence.episode import Record
 from agent_confidence.errors import InputError
-from agent_confidence.features import METHODS
+from agent_confidence.features import BUILT_IN, load_method
 from agent_confidence.models import ENGINES
 from agent_confidence.params import BUILT_IN_TASKS, Cluster, Setting, Sweep
 from agent_confidence.rollout.prompt import load_prompt
@@ -66,7 +66,7 @@ def _merged(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, An
 
 def _with_paths_from(folder: Path, values: Mapping[str, Any]) -> dict[str, Any]:
     resolved = dict(values)
-    for key in ("tasks", "prompt", "model"):
+    for key in ("tasks", "prompt", "model", "monitor"):
         if not isinstance(value := values.get(key), str) or not value:
             continue
         path = folder / Path(value).expanduser()
@@ -74,6 +74,8 @@ def _with_paths_from(folder: Path, values: Mapping[str, Any]) -> dict[str, Any]:
             resolved[key] = value.lower()
         elif key != "model" or (path / "config.json").is_file():
             resolved[key] = str(path.resolve())
+    if isinstance(files := values.get("method_files"), list):
+        resolved["method_files"] = [str(folder / Path(str(file)).expanduser()) for file in files]
     return resolved
 
 
@@ -85,5 +87,6 @@ def _check_names(setting: Setting, where: str) -> None:
     check("env", setting.env, ENVIRONMENTS)
     check("sandbox", setting.sandbox, SANDBOXES)
     check("engine", setting.engine, ENGINES)
+    own = [load_method(path).name for path in setting.method_files]
     for method in setting.methods:
-        check("a method", method, METHODS)
+        check("a method", method, [*BUILT_IN, *own])

@@ -79,8 +79,11 @@ def sound_examples(run: Run, count: int = 60) -> list[tuple[Episode, States]]:
 
 
 def is_complete(run: Run) -> bool:
-    if not run.is_done(REPLAY):
-        return False
+    return run.is_done(REPLAY) and has_states(run)
+
+
+def has_states(run: Run) -> bool:
+    """A published folder has none."""
     store = run.store()
     return all(store.states_path(e.key).exists() for e in run.index().entries if e.turns)
 

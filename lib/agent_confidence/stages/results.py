@@ -10,13 +10,17 @@ import pandas as pd
 from agent_confidence.episode import Record
 from agent_confidence.errors import InputError
 from agent_confidence.params import Setting
+from agent_confidence.report.evidence import Evidence, write_evidence
 from agent_confidence.report.results import write_results
 from agent_confidence.stages.audit import read_audit, read_population
-from agent_confidence.stages.probes import read_predictions
+from agent_confidence.stages.probes import read_predictions, read_study
 from agent_confidence.stages.run import PROBES, Run
+from agent_confidence.stages.transfer import transfer_to
 from agent_confidence.store.files import read_record, write_record
 
-_SWITCHES = ("show_schema", "end_on_repeat", "no_action_submits", "reply_start", "max_turns")
+_SWITCHES = (
+    "show_schema", "end_on_repeat", "no_action_submits", "reply_start", "max_turns", "stop_recall",
+)  # fmt: skip
 
 
 class Contents(Record):
@@ -42,11 +46,33 @@ def gather(runs: Sequence[Run]) -> tuple[pd.DataFrame, pd.DataFrame]:
     return pd.DataFrame(map(_summary, ready)), pd.concat(estimable, ignore_index=True)
 
 
+def evidence(runs: Sequence[Run]) -> list[Evidence]:
+    """What `report.evidence` draws on, for each setting that is finished and estimable."""
+    ready = [run for run in finished(runs) if len(read_predictions(run))]
+    return [
+        Evidence(
+            run.setting.name,
+            read_population(run),
+            read_predictions(run),
+            run.setting.model,
+            run.setting.env,
+            on_design_tasks=(run.setting.env, run.setting.tasks) == ("python", "intercode"),
+            not_estimable=read_audit(run).splits_not_estimable,
+            prefixes=read_study(run, "prefixes"),
+            layers=read_study(run, "layers"),
+            learning=read_study(run, "learning"),
+            transfer=transfer_to(run, ready),
+        )
+        for run in ready
+    ]
+
+
 def publish(runs: Sequence[Run]) -> list[Path]:
     """Write `results/`, and give its files."""
     frames, folder = gather(runs), runs[0].out / "results"
     clear(runs[0].out)
     paths = write_results(*frames, folder, with_paper=on_papers_tasks(runs))
+    paths += write_evidence(evidence(runs), folder)
     names = [path.relative_to(folder).as_posix() for path in paths]
     write_record(folder / "contents.json", Contents(settings=_outcomes(runs), files=names))
     return paths
@@ -89,6 +115,9 @@ def _summary(run: Run) -> dict[str, Any]:
     turns = sum(length * count for length, count in audit.turn_counts.items())
     used = set(population["task"])
     flags = {(r.kind, r.task) for r in audit.remarks if not r.excludes and r.task in used}
+    asked = [method.name for method in run.methods]
+    methods = list(read_predictions(run)["method"].unique()) or asked
+    asked = list(dict.fromkeys([*setting.methods, *asked]))
     return {
         "flagged": Counter(kind for kind, _ in sorted(flags)),
         "setting": setting.name,
@@ -104,6 +133,7 @@ def _summary(run: Run) -> dict[str, Any]:
         "reasoning_share": audit.reasoning_share,
         "turns_auroc": audit.turns_auroc,
         "switches": switches(setting),
-        "methods": setting.methods,
+        "methods": methods,
+        "lacking": [name for name in asked if name not in methods and not audit.not_estimable],
         "not_estimable": audit.not_estimable,
     }

@@ -104,7 +104,7 @@ def _generate(archive: Archive, attempts: Attempts, part: int) -> None:
             bar.advance(0, share)
 
         record_setting(run, store, engine.versions())
-        agent = Agent(setting, sources.prompt, chat, engine, sources.environment)
+        agent = Agent(setting, sources.prompt, chat, engine, sources.environment, sources.probe)
         with closing(roll_out(agent, missing, on_turn, set(faulted.values()))) as outcomes:
             for count, (episode, states) in enumerate(outcomes, start=1):
                 store.add(episode, states)

@@ -9,6 +9,7 @@ import os
 import platform
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -17,6 +18,7 @@ from agent_confidence import workspace
 from agent_confidence.digest import digest
 from agent_confidence.episode import Ending, Episode, Record, States
 from agent_confidence.errors import InputError
+from agent_confidence.features import METHODS, Method, load_method
 from agent_confidence.params import Setting
 from agent_confidence.stages.params_file import find_params, load_params
 from agent_confidence.store.files import read_record, write_record
@@ -29,8 +31,8 @@ ROLLOUTS, REPLAY, AUDIT, FEATURES, PROBES = STAGES
 _LATER_PARAMETERS = {
     REPLAY: {"layers", "verify_episodes"},
     AUDIT: {"fold_seed"},
-    FEATURES: {"methods"},
-    PROBES: set(),
+    FEATURES: {"methods", "method_files"},
+    PROBES: {"studies"},
 }
 _AFFECT_NO_RESULT = {"name", "vllm", "batch_size", "memory_gb"}
 _LIBRARIES = ("agent-confidence", "torch", "transformers", "scikit-learn", "scipy", "numpy", "zarr")
@@ -82,6 +84,15 @@ class Run:
     def folder(self) -> Path:
         return self.out / self.setting.name
 
+    @cached_property
+    def methods(self) -> list[Method]:
+        """Those of `methods` and `method_files`, the controls last."""
+        setting = self.setting
+        names = [n for n in setting.methods if n != "self_report" or setting.ask_self_report]
+        own = [load_method(path).name for path in setting.method_files]
+        methods = [METHODS[name] for name in dict.fromkeys([*names, *own])]
+        return sorted(methods, key=lambda method: method.control)
+
     def record(self) -> SettingRecord:
         return read_record(self.folder / "setting.json", SettingRecord)
 
@@ -103,6 +114,11 @@ class Run:
     def parameters(self, stage: str) -> dict[str, Any]:
         """Those that a stage depends on. Defaults are left out, so a new one changes no hash."""
         values = self.setting.model_dump(mode="json", exclude_defaults=True)
+        if self.setting.method_files:
+            values["method_files"] = [path.read_bytes().hex() for path in self.setting.method_files]
+        values.pop("ask_self_report", None)
+        if self.setting.ask_self_report:  # The default, but it adds to what an episode holds.
+            values["ask_self_report"] = True
         if stage != ROLLOUTS:
             return {key: values[key] for key in _LATER_PARAMETERS[stage] & values.keys()}
         others = _AFFECT_NO_RESULT.union(*_LATER_PARAMETERS.values())
@@ -123,13 +139,16 @@ class Run:
         return None
 
     def begin(self, stage: str) -> None:
+        self.require_earlier(stage)
+        self._stamp_path(stage).unlink(missing_ok=True)
+
+    def require_earlier(self, stage: str) -> None:
         """Refuse to build on an earlier stage that is missing or out of date."""
         if (unfinished := self.first_unfinished()) in STAGES[: STAGES.index(stage)]:
             raise InputError(
                 f"{self.folder}: {unfinished} is not finished for these parameters. "
                 f"Run that notebook before {stage}."
             )
-        self._stamp_path(stage).unlink(missing_ok=True)
 
     def finish(self, stage: str, files: Iterable[Path]) -> None:
         parameters = self.setting.model_dump(mode="json")

@@ -32,6 +32,7 @@ class PackedTurn(Record):
     finish: Finish
     submits: bool
     error: bool
+    confidence: float | None = None
     observation_hash: str | None
     """None where the turn got no answer."""
     observation: str | None

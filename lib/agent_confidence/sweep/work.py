@@ -8,16 +8,16 @@ from pathlib import Path
 from filelock import FileLock
 
 from agent_confidence.errors import AgentConfidenceError
-from agent_confidence.stages import replay, rollouts
-from agent_confidence.stages.run import REPLAY, ROLLOUTS, STAGES, Run
+from agent_confidence.stages import probes, replay, rollouts
+from agent_confidence.stages.run import PROBES, REPLAY, ROLLOUTS, STAGES, Run
 from agent_confidence.store.files import remove_partial_files, write_text
 from agent_confidence.sweep.notebooks import execute
 
 
 def is_complete(run: Run, stage: str) -> bool:
-    """The first two stages also depend on files that no stamp lists."""
-    check = {ROLLOUTS: rollouts.is_complete, REPLAY: replay.is_complete}.get(stage)
-    return check(run) if check else run.is_done(stage)
+    """Some stages also depend on files that no stamp lists."""
+    module = {ROLLOUTS: rollouts, REPLAY: replay, PROBES: probes}.get(stage)
+    return module.is_complete(run) if module else run.is_done(stage)
 
 
 @dataclass(frozen=True)

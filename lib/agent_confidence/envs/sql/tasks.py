@@ -33,6 +33,10 @@ class SqlTask(Task):
     def group(self) -> str:
         return digest(self.db.lower(), "".join(self.gold.lower().split()).rstrip(";"))
 
+    @property
+    def database(self) -> str:
+        return self.db.lower()
+
 
 def load_tasks(source: str) -> list[SqlTask]:
     if source == "starter":

@@ -1,0 +1,132 @@
+"""The monitor: a live probe, attached to a transformers model."""
+
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Self
+
+import torch
+
+from agent_confidence.episode import Boundaries, Finish, States, Turn
+from agent_confidence.errors import InputError
+from agent_confidence.features.prefix import so_far
+from agent_confidence.models.chat import Chat
+from agent_confidence.models.engine import Generation, Request
+from agent_confidence.models.hub import model_revision
+from agent_confidence.models.states import join_turns, turn_states
+from agent_confidence.monitor.recorder import Recorder, Recording
+from agent_confidence.params import Setting
+from agent_confidence.probing.saved import SavedProbe
+from agent_confidence.rollout.reply import Reply, read_reply, stop_after
+
+
+@dataclass
+class _History:
+    """One run so far. Its tokens are those of its replies, each after a stand-in for the prompt."""
+
+    token_ids: list[int] = field(default_factory=list)
+    turns: list[Turn] = field(default_factory=list)
+    states: list[States] = field(default_factory=list)
+
+
+class Monitor:
+    """Reads the forward passes that `generate` makes anyway.
+
+    ```python
+    monitor = Monitor(model, tokenizer, "outputs/demo/demo")
+    output = model.generate(**inputs)
+    [confidence] = monitor.update(output)
+    ```
+
+    `probe` is a `SavedProbe` or a folder that holds one. `check_model=False` vouches for a model
+    that is the probe's under another name. `close`, or a `with` block, takes the hooks off.
+    """
+
+    def __init__(
+        self,
+        model: Any,
+        tokenizer: Any,
+        probe: SavedProbe | str | Path,
+        method: str | None = None,
+        check_model: bool = True,
+    ) -> None:
+        self.probe = probe if isinstance(probe, SavedProbe) else SavedProbe.load(probe, method)
+        if check_model:
+            _check_model(self.probe, str(model.name_or_path))
+        self.probe.require_live()
+        self._origin, self._chat = self.probe.record.origin, Chat(tokenizer)
+        self._histories: dict[Hashable, _History] = {}
+        self._recorder = Recorder(model, self._origin.layers)
+
+    def update(self, output: Any, runs: Sequence[Hashable] | None = None) -> list[float]:
+        """Take what `generate` returned as the next turn, and give each sequence's confidence.
+
+        `runs` names the run that each sequence belongs to; by default, its row in the batch.
+        """
+        sequences = torch.as_tensor(getattr(output, "sequences", output))
+        if runs is None:
+            runs = range(len(sequences))
+            if self._histories and self._histories.keys() != set(runs):
+                raise InputError(
+                    "the batch has changed, so its rows don't tell the runs apart: name them in "
+                    "`runs`, or call `reset` to start new ones"
+                )
+        if not len(runs) == len(set(runs)) == len(sequences):
+            raise InputError(f"runs needs a different name for each of {len(sequences)} sequences")
+        recordings = self._recorder.take(sequences)
+        return [self._advance(*each) for each in zip(runs, recordings, strict=True)]
+
+    def reset(self, *runs: Hashable) -> None:
+        """Forget these runs, or all. Call it when a run ends, before its name or row is reused."""
+        for run in runs or list(self._histories):
+            self._histories.pop(run, None)
+
+    def close(self) -> None:
+        self._recorder.hooks.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def _advance(self, run: Hashable, recording: Recording) -> float:
+        history = self._histories.setdefault(run, _History())
+        generation = recording.first(*self._reply_length(recording.token_ids))
+        start = len(history.token_ids) + 1
+        reply = self._read(generation, start)
+        history.token_ids += [0, *generation.token_ids]
+        history.turns.append(reply.turn(generation, start))
+        history.states.append(turn_states(recording.trace, reply.boundaries))
+        episode = so_far(history.turns, history.token_ids, str(run))
+        return self.probe.live_confidence(episode, join_turns(history.states))
+
+    def _reply_length(self, token_ids: list[int]) -> tuple[int, Finish]:
+        """Where our engine would have stopped. Padding, and text after the action, don't count."""
+        stop = stop_after(self._origin.reply_start) if self._origin.prompt else None
+        request = Request([], len(token_ids), stop=stop)
+        counts = range(1, len(token_ids) + 1)
+        ends = ((n, request.reason_to_finish(token_ids[:n], self._chat)) for n in counts)
+        return next((count, finish) for count, finish in ends if finish)
+
+    def _read(self, generation: Generation, start: int) -> Reply:
+        if self._origin.prompt:
+            return read_reply(self._chat, generation, start, self._origin.reply_start)
+        last_fed = start + len(generation.token_ids) - 2
+        commitment = start if last_fed >= start else None
+        whole = Boundaries(
+            observation=start - 1, reasoning=None, commitment=commitment, action=last_fed
+        )
+        text = self._chat.decode(generation.token_ids)
+        return Reply(text, text, whole)
+
+
+def _check_model(probe: SavedProbe, name: str) -> None:
+    """A loaded model knows its name or folder, but not which revision of a name it is."""
+    origin = probe.record.origin
+    if (folder := Path(name)).is_absolute() and folder.name == origin.revision:
+        return  # The hub's own snapshot.
+    if name and (folder / "config.json").is_file():
+        probe.require_model(name, model_revision(Setting(model=name, env="")))
+    elif name.lower() != origin.model.lower():
+        raise InputError(f"this probe belongs to {origin.model}, not to {name or 'this model'}")

@@ -1,0 +1,50 @@
+"""Each setting's saved probes, tried on the same model's episodes in the other environments."""
+
+from collections.abc import Sequence
+
+import pandas as pd
+
+from agent_confidence.digest import digest
+from agent_confidence.probing.saved import SavedProbe
+from agent_confidence.report.layout import csv_text, read_csv
+from agent_confidence.stages.audit import read_population
+from agent_confidence.stages.features import available_methods, stored_features
+from agent_confidence.stages.run import FEATURES, Run
+from agent_confidence.store.files import write_text
+
+
+def transfer_to(target: Run, runs: Sequence[Run]) -> pd.DataFrame:
+    """A row for each `source` setting among the runs, method and episode of the target.
+
+    The rows are kept in `transfer/`, since a published folder lacks some methods' features.
+    """
+    frames = [
+        rows.assign(source=source.setting.name)
+        for source in (runs if "transfer" in target.setting.studies else [])
+        if source.setting.env != target.setting.env and _model(source) == _model(target)
+        for method in target.methods
+        if (rows := _predictions(source, target, method.name)) is not None
+    ]
+    return pd.concat(frames, ignore_index=True) if frames else pd.DataFrame()
+
+
+def _model(run: Run) -> tuple[str, list[float]]:
+    return run.record().model_revision, run.setting.layers
+
+
+def _predictions(source: Run, target: Run, method: str) -> pd.DataFrame | None:
+    if not (source.folder / "probes" / method).exists():
+        return None
+    probe = SavedProbe.load(source.folder, method)
+    folder = target.folder / "transfer" / source.setting.name
+    path = folder / f"{method}.{digest(probe.record.weights, target.outcome(FEATURES))}.csv"
+    if not path.exists():
+        if method not in (each.name for each in available_methods(target)):
+            return None
+        population = read_population(target)
+        values = stored_features(target, method).loc[population["episode"]].to_numpy()
+        confidence = [round(probe.whole.confidence(row), 7) for row in values]
+        for outdated in folder.glob(f"{method}.*.csv"):
+            outdated.unlink()
+        write_text(path, csv_text(population[["episode"]].assign(confidence=confidence)))
+    return read_csv(path).assign(method=method)
