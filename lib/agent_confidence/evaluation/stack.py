@@ -18,9 +18,10 @@ from agent_confidence.evaluation.probe import INNER_FOLDS, LogOddsClassifier
 from agent_confidence.evaluation.projection import Array
 from agent_confidence.features.controls.tfidf import WORDS
 
-PENALTIES = (30.0, 3.0, 0.3, 0.03)
+PENALTIES = (30.0, 3.0, 0.3)
 """Ridge penalties, as multiples of a row's mean squared length."""
-STACK_PENALTY = 3.0
+STACK_PENALTY = 10.0
+"""1 / C of the logistic regression over the parts' standardised scores."""
 
 
 def part_columns(names: Sequence[str]) -> Iterator[tuple[str, slice]]:
@@ -105,10 +106,9 @@ class Stack(LogOddsClassifier):
 def fit_ridge(part: str, X: Array, labels: NDArray[np.int64], penalties: Sequence[float]) -> Ridge:
     tfidf = TfidfTransformer(sublinear_tf=True) if part == WORDS else None
     values = tfidf.fit_transform(X).toarray() if tfidf else X
-    scaler = StandardScaler(with_std=tfidf is None)
-    standard = scaler.fit_transform(values.astype(np.float64))
-    # The squared loss is a mean over rows, so that a penalty means the same in the refit.
-    alphas = np.multiply(penalties, max(np.vdot(standard, standard), 1) / 500)
+    scaler = StandardScaler(with_std=tfidf is None, copy=False)
+    standard = scaler.fit_transform(np.array(values, dtype=np.float64))
+    alphas = np.multiply(penalties, np.vdot(standard, standard) / len(X) or 1)
     targets = np.tile((labels - labels.mean())[:, None], len(penalties))
     weights = ridge_regression(standard, targets, alphas, solver="cholesky")
     weights = weights.reshape(len(penalties), -1) / (1 if tfidf else scaler.scale_)

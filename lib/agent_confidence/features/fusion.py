@@ -1,20 +1,70 @@
-"""Fusion: several views of the states, and the tokens' probabilities, in one stack."""
+"""Fusion: two views of the upper layers and two of the tokens' probabilities, in one stack.
 
-from agent_confidence.episode import Boundary, Episode, States
-from agent_confidence.features import htc, ltd
-from agent_confidence.features.method import Computed, Method, in_parts, state_features
+Its design is frozen: docs/method.md says on which episodes it was chosen.
+"""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from agent_confidence.episode import Boundary, Episode, States, Turn
+from agent_confidence.features import htc
+from agent_confidence.features.method import Computed, Features, Method, in_parts, numbered
+from agent_confidence.features.summaries import EPSILON
 
 
 def state_parts(episode: Episode, states: States) -> dict[str, Computed]:
-    return {
-        "actions": state_features(states.action_means[:, -1].mean(0)),
-        "last": state_features(states.residuals[-1, Boundary.OBSERVATION, -1]),
-        "ltd": ltd.trajectory_dynamics(episode, states),
+    last_action = episode.n_scored_turns - 1
+    ends, means = states.residuals[:, Boundary.ACTION], states.action_means
+    reasoned = episode.turns[-1].boundaries.reasoning is not None
+    latest = states.residuals[-1]
+    context = {
+        "observation": latest[Boundary.OBSERVATION],
+        "reasoning": latest[Boundary.REASONING if reasoned else Boundary.OBSERVATION],
     }
+    actions = {
+        "mean_end": ends.mean(axis=0),
+        "mean_tokens": means.mean(axis=0),
+        "last_end": ends[last_action],
+        "last_tokens": means[last_action],
+    }
+    upper = 2 * np.array(states.layers) >= states.layers[-1]
+    return {"context": _across_layers(context, upper), "actions": _across_layers(actions, upper)}
 
 
 def probability_parts(episode: Episode, states: States) -> dict[str, Computed]:
-    return {"htc_all_turns": htc.trajectory_confidence(episode, states)}
+    turns = [_sureness(turn) for turn in episode.turns]
+    mean = {name: float(np.mean([turn[name] for turn in turns])) for name in turns[0]}
+    views = {"first": turns[0], "last": turns[episode.n_scored_turns - 1], "mean": mean}
+    sureness = {f"{view}_{name}": x for view, values in views.items() for name, x in values.items()}
+    return {"trajectory": htc.trajectory_confidence(episode, states), "sureness": sureness}
+
+
+def _across_layers(views: dict[str, NDArray[np.float32]], kept: NDArray[np.bool_]) -> Features:
+    """Each (layers, width) view as the sum of the kept layers' directions.
+
+    The stream grows with depth, so without norming the last layer would drown the others.
+    """
+    values = np.stack(list(views.values()))[:, kept]
+    directions = values / (np.linalg.norm(values, axis=-1, keepdims=True) + EPSILON)
+    names = sum((numbered(view, values.shape[-1]) for view in views), ())
+    return Features(names, directions.sum(axis=1).ravel())
+
+
+def _sureness(turn: Turn) -> dict[str, float]:
+    """How sure the model was of the action's own tokens."""
+    span = turn.boundaries.action_span()
+    action = slice(max(span.start - turn.start, 0), max(span.stop - turn.start, 1))
+    logprobs, top = np.array(turn.logprobs[action]), np.exp(turn.top_logprobs[action])
+    return {
+        "logprob": logprobs.mean(),
+        "least_logprob": logprobs.min(),
+        "log_surprise": np.log1p(-logprobs.sum()),
+        "probability": np.exp(logprobs).mean(),
+        "margin": (top[:, 0] - top[:, 1]).mean(),
+        "entropy": -(top * np.log(top + EPSILON)).sum(axis=1).mean(),
+        "reply_logprob": float(np.mean(turn.logprobs)),
+        "log_tokens": np.log(len(logprobs)),
+    }
 
 
 METHOD = Method(
