@@ -35,10 +35,10 @@ notebooks: $(READY)
 bench: $(READY)
 	@$(BIN)/python benchmarks/run.py $(ONLY)
 
-# The committed notebooks hold the demo's outputs.
+# The committed notebooks hold the demo's outputs, and those in explore/ the reference run's.
 refresh-notebooks: demo
 	TQDM_DISABLE=1 $(BIN)/jupyter nbconvert --execute --inplace --to notebook \
-		--ExecutePreprocessor.record_timing=False notebooks/*.ipynb
+		--ExecutePreprocessor.record_timing=False notebooks/*.ipynb notebooks/explore/*.ipynb
 
 env: $(READY)
 

@@ -5,7 +5,9 @@ import subprocess
 import sys
 from pathlib import Path
 
-BENCHMARKS = ["cross_validation", "bash_reset", "sql_grading", "replay", "rollouts", "scale"]
+BENCHMARKS = [
+    "cross_validation", "bash_reset", "sql_grading", "replay", "rollouts", "monitor", "scale",
+]  # fmt: skip
 
 
 def main(names: list[str]) -> None:

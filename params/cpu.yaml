@@ -5,7 +5,6 @@ defaults:
   revision: a10cc1512eabd3dde888204e902eca88bddb4951
   dtype: float32
   archive: true
-  ask_self_report: true
   max_new_tokens: 192
   max_observation_chars: 300
   # The switches for small models.

@@ -25,3 +25,11 @@ def toy_model(tmp_path_factory):
     from toy_sweep import save_model
 
     return save_model(tmp_path_factory.mktemp("models") / "toy-model")
+
+
+@pytest.fixture(scope="session")
+def whole(tmp_path_factory, toy_model):
+    """A finished setting with every method and study. Tests that change it take a copy."""
+    from whole_sweep import whole_run
+
+    return whole_run(tmp_path_factory.mktemp("whole"), toy_model)

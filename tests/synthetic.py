@@ -6,6 +6,7 @@ from scipy.special import expit, logit
 
 from agent_confidence.episode import TOP_K, Boundaries, Boundary, Episode, States, Turn
 from agent_confidence.evaluation import why_not_estimable
+from agent_confidence.probing.splits import SPLITS, deal
 
 PROMPT_TOKENS = 3
 
@@ -142,3 +143,14 @@ def make_results(*settings, methods=("logprob", "htc", "ltd", "arp")):
             ]
     columns = ["setting", "episode", "task", "split", "fold", "method", "success", "confidence"]
     return pd.DataFrame(rows), pd.DataFrame(predictions, columns=columns)
+
+
+def dealt(success, **columns):
+    """A population with its folds. By default each episode is a task, and a group, of its own."""
+    ids = np.arange(len(success))
+    names = pd.DataFrame({"episode": ids, "task": ids, "group": ids} | columns).astype(str)
+    population = names.assign(success=np.asarray(success, dtype=int), vacuous=False)
+    for split in SPLITS:
+        if split.together in population:
+            deal(population, split)
+    return population

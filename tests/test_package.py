@@ -16,8 +16,10 @@ LAYERS = [
     {"store"},
     {"features"},
     {"evaluation"},
+    {"probing"},
     {"rollout", "monitor", "importers", "reading", "report", "grade", "doctor"},
-    {"stages", "own_runs"},
+    {"stages"},
+    {"own_runs"},
     {"sweep", "cli", "__main__", "__init__"},
 ]
 NEVER = {
@@ -25,6 +27,7 @@ NEVER = {
     "models": {"envs"},
     "store": {"torch", "models"},
     "importers": {"torch", "models"},
+    "probing": {"torch", "envs", "models"},
     "features": {"torch", "envs", "models"},
     "evaluation": {"torch", "envs", "models"},
 }

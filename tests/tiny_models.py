@@ -15,7 +15,8 @@ DEVICES = ["cpu", pytest.param("cuda", marks=_NO_GPU)]
 
 
 def setting(**values):
-    return Setting(**{"model": SMALLEST, "env": "python", "tasks": "starter", **values})
+    base = {"model": SMALLEST, "env": "python", "tasks": "starter", "ask_self_report": False}
+    return Setting(**base | values)
 
 
 @cache

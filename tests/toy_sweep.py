@@ -39,6 +39,7 @@ def write_params(folder, model, settings=({},), cluster=None, **defaults):
     (folder / "prompt.yaml").write_text("system: Write Python.\n")
     base = {"name": "toy", "model": str(model), "env": "python", "tasks": "tasks.jsonl"}
     base |= {"prompt": "prompt.yaml", "max_turns": 2, "max_new_tokens": 6, "verify_episodes": 3}
+    base |= {"methods": ["logprob", "htc", "ltd", "arp"], "studies": [], "ask_self_report": False}
     content = {"defaults": base | defaults, "settings": list(settings), "cluster": cluster}
     (folder / "params.yaml").write_text(yaml.safe_dump(content))
     return folder / "params.yaml"

@@ -8,6 +8,9 @@ _INSTALLED = (_PACKAGE / "shipped").is_dir()
 ROOT = _PACKAGE / "shipped" if _INSTALLED else _PACKAGE.parents[1]
 NOTEBOOKS = ROOT / "notebooks"
 PARAMS = ROOT / "params"
+# These two are in a checkout only.
+REFERENCE = ROOT / "outputs" / "reference"
+EXAMPLES = ROOT / "examples"
 
 
 def default_output(params_file: Path) -> Path:

@@ -12,10 +12,12 @@ from agent_confidence.errors import InputError
 from agent_confidence.features import METHODS, Method, feature_table, feature_tables
 from synthetic import make_episode, make_population, make_states, make_turn
 
-every_method = pytest.mark.parametrize("method", METHODS.values(), ids=METHODS)
+without_submit = pytest.mark.parametrize(
+    "method", [METHODS[name] for name in ("logprob", "htc", "ltd", "arp")], ids=lambda m: m.name
+)
 
 
-@every_method
+@without_submit
 def test_a_final_submit_leaves_no_trace(method):
     actions = [make_turn([0.9, 0.2, 0.5, 0.7]), make_turn([0.3, 0.8, 0.6, 0.4, 0.9])]
     submitted = make_episode([*actions, make_turn([0.1] * 4, submits=True)])
@@ -27,7 +29,7 @@ def test_a_final_submit_leaves_no_trace(method):
     )
 
 
-@every_method
+@without_submit
 def test_an_immediate_submit_is_read_like_any_turn(method):
     submitted, acted = (make_episode([make_turn(submits=submits)]) for submits in (True, False))
     states = make_states(acted)

@@ -15,20 +15,7 @@ from agent_confidence.stages.run import STAGES, open_run
 from agent_confidence.sweep.work import is_complete
 from tiny_models import chat
 from toy_sweep import save_model, write_params, write_tasks, written
-
-STEPS = (
-    rollouts.collect,
-    replay.recover_states,
-    audit.freeze_population,
-    features.compute_features,
-    probes.predict,
-)
-
-
-def finish(run, steps=5):
-    for step in STEPS[:steps]:
-        step(run)
-    return run
+from whole_sweep import finish
 
 
 def to_do(run):
@@ -68,6 +55,7 @@ def test_labels_reach_the_predictions_with_their_episodes(changed):
     for _, rows in table.groupby("method"):
         assert set(zip(rows["episode"], rows["task"], rows["success"], strict=True)) == expected
     folds = audit.read_population(run).set_index("episode")["fold"]
+    table = table.query("split == 'stratified'")
     assert list(table["fold"]) == list(folds[table["episode"]])
     held_out = table.query("method == 'arp' and fold == 0")
     values = features.stored_features(run, "arp").loc[held_out["episode"]].to_numpy()
@@ -101,6 +89,7 @@ def test_finished_work_is_not_done_again(changed):
     [
         ({"batch_size": 3, "memory_gb": 1}, None),
         ({"methods": ["htc"]}, "04_features"),
+        ({"studies": ["layers"]}, "05_probes"),
         ({"fold_seed": 1}, "03_audit"),
         ({"layers": [0.5]}, "02_replay"),
         ({"n_tasks": 21}, "01_rollouts"),

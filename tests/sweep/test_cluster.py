@@ -57,7 +57,7 @@ def test_shards_survive_a_worker_killed_midway(tmp_path, toy_model, dask_cluster
     assert sweep.returncode == 0, output
     assert eventually(all_ended(orphans))
     assert len(kept) < 40 and kept.items() < written(out, EPISODES).items()
-    predictions = pd.read_csv(out / "toy/predictions.csv")
+    predictions = pd.read_csv(out / "toy/predictions.csv").query("split == 'grouped'")
     assert sorted(predictions["episode"]) == sorted(f"t{n}#0" for n in range(40))
     assert len(list(out.glob("toy/notebooks/01_rollouts.shard-?-of-2.ipynb"))) == 2
 

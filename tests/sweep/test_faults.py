@@ -66,7 +66,11 @@ def test_a_sweep_stopped_at_any_stage_resumes_with_every_episode_once(tmp_path, 
 
     run = open_run(params, out=out)
     assert not any(check.problem for check in replay.read_checks(run))
-    labels = probes.read_predictions(run)[["episode", "success"]].values.tolist()
+    labels = (
+        probes.read_predictions(run)
+        .query("split == 'grouped'")[["episode", "success"]]
+        .values.tolist()
+    )
     assert sorted(labels) == sorted([f"t{n}#0", n % 2] for n in range(48))
     undisturbed = open_run(params, out=tmp_path / "undisturbed", overrides={"batch_size": 48})
     for ours, theirs in zip(run.episodes(), rollouts.collect(undisturbed), strict=True):

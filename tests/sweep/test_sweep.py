@@ -26,7 +26,8 @@ def test_a_failed_setting_is_reported_briefly_and_the_others_go_on(swept):
     assert (out / "broken/notebooks/01_rollouts.unfinished.ipynb").exists()
     table = pd.read_csv(out / "results/table.csv", dtype={"setting": str})
     assert " ".join(table.columns) == "setting model env split method n auroc brier ece"
-    assert list(table["method"]) == ["logprob", "htc", "ltd", "arp"]
+    assert list(table["method"]) == ["logprob", "htc", "ltd", "arp"] * 2
+    assert list(table["split"].unique()) == ["stratified", "grouped"]
     assert (set(table["setting"]), set(table["n"])) == ({"007"}, {24})
     assert f"{table['auroc'][3]:.3f}" in result.stdout
     assert str(out / "results/figures") in result.stdout
@@ -69,7 +70,10 @@ def test_a_mistake_in_the_last_setting_is_refused_before_any_work(tmp_path, toy_
     assert not (tmp_path / "out").exists()
 
 
-@pytest.mark.parametrize("path", sorted(workspace.NOTEBOOKS.glob("0*.ipynb")), ids=lambda p: p.stem)
+NOTEBOOKS = [*workspace.NOTEBOOKS.glob("0*.ipynb"), *workspace.NOTEBOOKS.glob("explore/*.ipynb")]
+
+
+@pytest.mark.parametrize("path", sorted(NOTEBOOKS), ids=lambda p: p.stem)
 def test_a_notebook_has_parameters_prose_and_only_short_calls(path):
     cells = nbformat.read(path, as_version=4).cells
     code = [cell for cell in cells if cell.cell_type == "code"]

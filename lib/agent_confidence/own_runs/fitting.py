@@ -23,6 +23,7 @@ from agent_confidence.probing.live import fit_live
 from agent_confidence.probing.saved import Origin, SavedProbe
 from agent_confidence.reading import LAYOUT_VERSION, Reader, ReaderParams
 from agent_confidence.report.evidence import Evidence, comparisons, decisions, write_evidence
+from agent_confidence.report.evidence.decisions import threshold_notes
 from agent_confidence.report.layout import Table, csv_text, paragraphs
 from agent_confidence.store.files import remove, write_record, write_text
 from agent_confidence.transcript import Transcript
@@ -106,7 +107,8 @@ def fit(
     evidence = Evidence(
         "runs", population, pd.concat(predictions), labels=_LABELS, prefixes=by_turn
     )
-    notes += [cut_note(len(cut), len(transcripts)), _verdict(evidence), *_thresholds(folder)]
+    notes += [cut_note(len(cut), len(transcripts)), _verdict(evidence)]
+    notes += threshold_notes(SavedProbe.load(folder))
     return _write(folder, evidence, episodes, cut, notes)
 
 
@@ -160,25 +162,6 @@ def _verdict(evidence: Evidence) -> str:
         f"Fusion is better than guessing, and {finding} the best single control, "
         f"{evidence.label(control)}: their AUROCs differ by {lead:+.3f} [{low:+.3f}, {high:+.3f}]."
     )
-
-
-def _thresholds(folder: Path) -> list[str]:
-    probe = SavedProbe.load(folder)
-    if probe.live is None:
-        return ["There are too few groups of tasks to fit a probe for the monitor."]
-    stop = (
-        f"To keep 90% of the successes, stop once Fusion's live confidence is below {low:.4f}."
-        if (low := probe.stop_threshold())
-        else "The held-out successes are too few for a stop rule that keeps 90% of them."
-    )
-    try:
-        accept = (
-            "For at most 10% failures among the accepted runs, with 95% confidence, accept those "
-            f"whose last live confidence is above {probe.accept_threshold():.4f}."
-        )
-    except NotEstimable as reason:
-        accept = f"Accept or escalate: {reason}"
-    return [stop, accept]
 
 
 def _write(

@@ -7,14 +7,17 @@ from typing import Any
 
 import pandas as pd
 
+from agent_confidence import workspace
 from agent_confidence.episode import Record
 from agent_confidence.errors import InputError
 from agent_confidence.params import Setting
+from agent_confidence.probing.saved import PREFERRED, SavedProbe
 from agent_confidence.report.evidence import Evidence, write_evidence
+from agent_confidence.report.evidence.decisions import threshold_notes
 from agent_confidence.report.results import write_results
 from agent_confidence.stages.audit import read_audit, read_population
 from agent_confidence.stages.probes import read_predictions, read_study
-from agent_confidence.stages.run import PROBES, Run
+from agent_confidence.stages.run import PROBES, Run, open_runs
 from agent_confidence.stages.transfer import transfer_to
 from agent_confidence.store.files import read_record, write_record
 
@@ -62,9 +65,18 @@ def evidence(runs: Sequence[Run]) -> list[Evidence]:
             layers=read_study(run, "layers"),
             learning=read_study(run, "learning"),
             transfer=transfer_to(run, ready),
+            thresholds=_thresholds(run),
         )
         for run in ready
     ]
+
+
+def open_evidence(params: str | Path = "cpu", out: str | Path | None = None) -> list[Evidence]:
+    """That of a params file's output folder; by default, of the committed reference run."""
+    runs = open_runs(params, out or (workspace.REFERENCE if params == "cpu" else None))
+    if not (found := evidence(runs)):
+        raise InputError(f"{runs[0].out}: no setting there is finished and estimable")
+    return found
 
 
 def publish(runs: Sequence[Run]) -> list[Path]:
@@ -104,6 +116,12 @@ def switches(setting: Setting) -> str:
     """How the setting departs from the paper's protocol."""
     changed = setting.model_dump(include=set(_SWITCHES), exclude_defaults=True)
     return ", ".join(key if value is True else f"{key}={value!r}" for key, value in changed.items())
+
+
+def _thresholds(run: Run) -> list[str]:
+    if not any((run.folder / "probes" / method).exists() for method in PREFERRED):
+        return []
+    return threshold_notes(SavedProbe.load(run.folder))
 
 
 def _outcomes(runs: Sequence[Run]) -> list[tuple[str, str | None]]:

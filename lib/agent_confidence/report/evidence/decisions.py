@@ -7,6 +7,7 @@ import pandas as pd
 
 from agent_confidence.evaluation import (
     Estimate,
+    NotEstimable,
     bootstrap,
     draw_groups,
     risk_coverage,
@@ -14,8 +15,10 @@ from agent_confidence.evaluation import (
 )
 from agent_confidence.evaluation.intervals import Weights, ratio
 from agent_confidence.probing.live import stop_after_turn, stop_on_confidence
+from agent_confidence.probing.saved import SavedProbe
 from agent_confidence.report.evidence.cells import INTERVALS, Sheet, controls_apart
 from agent_confidence.report.evidence.setting import Evidence, with_grouped
+from agent_confidence.report.inputs import method_label
 from agent_confidence.report.layout import Cell, Row, Table
 
 COVERAGES = (0.1, 0.25, 0.5)
@@ -78,6 +81,24 @@ def stopping_table(settings: list[Evidence], recall: float = RECALL) -> Table | 
         "spent. A stop at an episode's last turn counts as a loss.",
         INTERVALS,
     )
+
+
+def threshold_notes(probe: SavedProbe) -> list[str]:
+    """A saved probe's thresholds for the usual guarantees, or why it has none."""
+    if probe.live is None:
+        return ["No probe for the monitor was fitted: that takes more groups of tasks."]
+    live = f"{method_label(probe.record.method)}'s live confidence"
+    stop = "The held-out successes are too few for a stop rule that keeps 90% of them."
+    if threshold := probe.stop_threshold(0.9):
+        stop = f"To keep 90% of the successes, stop a run once {live} is below {threshold:.4f}."
+    try:
+        accept = (
+            "For at most 10% failures among the accepted runs, with 95% confidence, accept those "
+            f"that end with {live} above {probe.accept_threshold(0.1, 0.95):.4f}."
+        )
+    except NotEstimable as reason:
+        accept = f"Accept or escalate: {reason}"
+    return [stop, accept]
 
 
 def by_turn_frame(each: Evidence) -> pd.DataFrame:

@@ -1,6 +1,6 @@
 """One setting's predictions and studies, and the bootstrap over them."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 import pandas as pd
@@ -34,6 +34,8 @@ class Evidence:
     learning: pd.DataFrame = field(default_factory=pd.DataFrame)
     transfer: pd.DataFrame = field(default_factory=pd.DataFrame)
     """Other settings' probes on these episodes: `source`, `method`, `episode`, `confidence`."""
+    thresholds: Sequence[str] = ()
+    """What its saved probe can guarantee, in words."""
     _estimates: dict[tuple, Estimates] = field(default_factory=dict, init=False, repr=False)
 
     @property

@@ -1,0 +1,198 @@
+"""The monitor in a plain `generate` loop, and in our engine, against the offline probe."""
+
+import runpy
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from transformers import AutoModelForCausalLM
+
+from agent_confidence import workspace
+from agent_confidence.envs import make_environment
+from agent_confidence.errors import InputError
+from agent_confidence.features import METHODS, prefix_table
+from agent_confidence.models.decoder import Decoder
+from agent_confidence.models.replay import replay_on
+from agent_confidence.monitor import Monitor, SavedProbe
+from agent_confidence.own_runs import view
+from agent_confidence.reading import Reader, ReaderParams
+from agent_confidence.rollout.agent import Agent
+from agent_confidence.rollout.prompt import load_prompt
+from agent_confidence.stages import audit, probes, rollouts
+from agent_confidence.stages.run import open_run
+from agent_confidence.transcript import Message, Transcript
+from scripted import ScriptedEngine, block
+from tiny_models import DEVICES, chat, random_model
+from toy_sweep import save_model
+from whole_sweep import finish
+
+PAD = chat().tokenizer.eos_token_id
+
+
+@pytest.fixture
+def model(toy_model):
+    return AutoModelForCausalLM.from_pretrained(toy_model)
+
+
+def sensitive(whole, method, pairs):
+    """The sweep's probe with weights on every feature, so that any wrong one would show."""
+    probe, values = (
+        SavedProbe.load(whole.folder, method),
+        prefix_table(METHODS[method], pairs).values,
+    )
+    weights = np.random.default_rng(0).normal(size=values.shape[1]) / (values.std(axis=0) + 0.01)
+    live = probe.live._replace(means=[values.mean(0)], weights=[weights / np.sqrt(len(weights))])
+    return replace(probe, live=live)
+
+
+def generate(model, prompts, tokens, forced=None, **options):
+    width = max(map(len, prompts))
+    ids = torch.tensor([[PAD] * (width - len(p)) + p for p in prompts], device=model.device)
+    mask = torch.tensor([[0] * (width - len(p)) + [1] * len(p) for p in prompts]).to(model.device)
+    if forced:
+        options["prefix_allowed_tokens_fn"] = lambda row, so_far: [
+            (forced[row] + [PAD] * tokens)[len(so_far) - width]
+        ]
+    stops = {"pad_token_id": PAD, "eos_token_id": PAD, "max_new_tokens": tokens}
+    return model.generate(ids, attention_mask=mask, **stops, **options)
+
+
+def scripted_pairs(whole):
+    """Episodes with reasoning and fenced actions, and their replayed states and probabilities."""
+    setting = whole.setting.model_copy(update={"max_new_tokens": 40, "ask_self_report": False})
+    scripts = [
+        (block("1 / 0"), "No action here.", block("submit")),
+        ("```\nprint('a longer action')\n```", block("submit")),
+    ]
+    with make_environment(setting) as environment:
+        episodes = [
+            Agent(setting, load_prompt(setting), chat(), ScriptedEngine(*replies), environment)
+            .attempt(environment.tasks()[10 * index])[0]
+            for index, replies in enumerate(scripts)
+        ]  # fmt: skip
+    decoder = Decoder.load(setting)
+    for found in (replay_on(decoder, decoder.new_cache(), episode) for episode in episodes):
+        ends = np.cumsum([len(turn.logprobs) for turn in found.episode.turns])[:-1]
+        measured = zip(
+            np.split(found.logprobs, ends), np.split(found.top_logprobs, ends), strict=True
+        )
+        turns = [
+            turn.model_copy(update={"logprobs": chosen.tolist(), "top_logprobs": top.tolist()})
+            for turn, (chosen, top) in zip(found.episode.turns, measured, strict=True)
+        ]
+        yield found.episode.model_copy(update={"turns": turns}), found.states
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("method", ["arp", "fusion"])
+def test_each_sequence_of_a_batch_gets_its_offline_confidence(whole, model, method, device):
+    pairs = list(scripted_pairs(whole))
+    probe, passes = sensitive(whole, method, pairs), []
+    live = {episode.id: [] for episode, _ in pairs}
+    model.to(device).register_forward_hook(lambda *_: passes.append(1))
+    with Monitor(model, chat().tokenizer, probe) as monitor:
+        for turn in range(3):
+            going = [episode for episode, _ in pairs if turn < len(episode.turns)]
+            going = going[::-1] if turn else going
+            prompts = [e.token_ids[: e.turns[turn].start] for e in going]
+            replies = [e.token_ids[e.turns[turn].start : e.turns[turn].end] for e in going]
+            rambling = [reply + chat().encode(" And so on.") for reply in replies]
+            passes.clear()
+            output = generate(model, prompts, 40, rambling, use_cache=turn != 1)
+            confidences = monitor.update(output, [episode.id for episode in going])
+            assert len(passes) == output.shape[1] - max(map(len, prompts))
+            for episode, confidence in zip(going, confidences, strict=True):
+                live[episode.id].append(confidence)
+    for episode, states in pairs:
+        np.testing.assert_allclose(live[episode.id], probe.by_turn(episode, states), atol=1e-3)
+    assert np.ptp(sum(live.values(), [])) > 0.2
+    assert not any(block._forward_hooks for block in model.base_model.layers)
+
+
+def test_a_probe_of_logs_reads_the_whole_message_as_the_reader_does(whole, model, tmp_path):
+    texts = ["Book a flight.", "Use ```this``` and then more.", "To Oslo.", "Done."]
+    roles = ["user", "assistant"] * 2
+    messages = [Message(role=role, content=text) for role, text in zip(roles, texts, strict=True)]
+    run = Transcript(id="a", task="a", group="a", success=None, messages=messages, source="")
+    [read] = Reader(ReaderParams(model=whole.setting.model), tmp_path).read([run])
+    probe = sensitive(whole, "fusion", [(read.episode, read.states)])
+    origin = probe.record.origin.model_copy(update={"prompt": None})
+    probe = replace(probe, record=probe.record.model_copy(update={"origin": origin}))
+    monitor, live = Monitor(model, chat().tokenizer, probe), []
+    for turn in (0, 2):
+        prompt = chat().opening([each.model_dump() for each in messages[: turn + 1]])
+        output = generate(model, [prompt], 20, [chat().encode(texts[turn + 1])])
+        live += monitor.update(output)
+    np.testing.assert_allclose(live, probe.by_turn(read.episode, read.states), atol=1e-3)
+
+
+def test_it_leaves_sampling_alone_and_starts_afresh_after_a_reset(whole, model):
+    def sample():
+        torch.manual_seed(0)
+        return generate(model, [[5, 6, 7]], 5, do_sample=True, return_dict_in_generate=True)
+
+    plain = sample().sequences
+    probe = sensitive(whole, "fusion", list(whole.with_states(["t0#0", "t1#0"])))
+    monitor = Monitor(model, chat().tokenizer, probe)
+    first = monitor.update(output := sample())
+    assert torch.equal(output.sequences, plain) and monitor.update(sample()) != first
+    monitor.reset()
+    model(torch.tensor([[1, 2]]))  # A pass of the user's own, one token short of the prompt.
+    assert monitor.update(sample()) == first
+
+
+def test_what_it_cannot_follow_is_refused(whole, model):
+    monitor, prompts = Monitor(model, chat().tokenizer, whole.folder), [[5, 6, 7], [8, 9]]
+    with pytest.raises(InputError, match="nothing was generated"):
+        monitor.update([[1, 2]])
+    with pytest.raises(InputError, match="prompts included"):
+        monitor.update(generate(model, prompts, 3)[:, 3:])
+    with pytest.raises(InputError, match="beam"):
+        monitor.update(generate(model, prompts, 3, num_beams=2))
+    mask = torch.tensor([[1, 1], [1, 0]])
+    with pytest.raises(InputError, match="on the left"):
+        monitor.update(model.generate(5 * mask, attention_mask=mask, max_new_tokens=2))
+    monitor.update(generate(model, prompts, 3))
+    with pytest.raises(InputError, match="name them in `runs`"):
+        monitor.update(generate(model, prompts[:1], 3))
+
+
+def test_a_probe_for_another_model_is_refused(whole, tmp_path):
+    other = save_model(tmp_path / "other", "qwen2")
+    for model in (AutoModelForCausalLM.from_pretrained(other), random_model()):
+        with pytest.raises(InputError, match="this probe belongs to .*toy-model"):
+            Monitor(model, chat().tokenizer, whole.folder)
+    values = {"model": str(other), "monitor": str(whole.folder)}
+    with pytest.raises(InputError, match="this probe belongs to .*toy-model"):
+        rollouts.collect(open_run(whole.out.parent / "params.yaml", None, tmp_path, values))
+
+
+def test_our_engine_stops_on_it_and_stopped_episodes_get_no_label(whole, tmp_path, monkeypatch):
+    probe = sensitive(whole, "fusion", list(whole.with_states(f"t{n}#0" for n in range(20))))
+    first = [probe.by_turn(*pair)[0] for pair in whole.with_states(f"t{n}#0" for n in range(50))]
+    threshold = float(np.mean(sorted(first)[9:11]))
+    held_out = {"success": [1] * 9, "lowest": [threshold] + [1.0] * 8, "last": [1.0] * 9}
+    record = probe.record.model_validate(probe.record.model_dump() | {"held_out": held_out})
+    monkeypatch.setattr(SavedProbe, "load", lambda *_: replace(probe, record=record))
+    values = {"monitor": str(whole.folder), "stop_recall": 0.9, "max_turns": 2, "archive": True}
+    run = finish(open_run(whole.out.parent / "params.yaml", None, tmp_path, values))
+
+    stopped = set()
+    for episode, states in run.with_states(f"t{n}#0" for n in range(50)):
+        live = [turn.confidence for turn in episode.turns]
+        np.testing.assert_allclose(live, probe.by_turn(episode, states), atol=1e-3)
+        assert (episode.ending == "stopped") == (live[0] < threshold) == (episode.reward is None)
+        if episode.ending == "stopped":
+            stopped.add(episode.id)
+            assert episode.turns[-1].observation is None
+    assert len(stopped) == 10 and stopped.isdisjoint(audit.read_population(run)["episode"])
+    assert "stopped 10 episodes" in audit.read_audit(run).not_estimable
+    assert probes.read_predictions(run).empty
+    assert {e.id for e in view(run.folder).episodes if e.note == "stopped early"} == stopped
+
+
+def test_the_example_loop_runs(whole, monkeypatch, capsys):
+    monkeypatch.setattr("sys.argv", ["monitor.py", str(whole.folder), "1"])
+    runpy.run_path(str(workspace.EXAMPLES / "monitor.py"))
+    assert "turn 1: confidence 0." in capsys.readouterr().out

@@ -1,0 +1,82 @@
+"""Every method, split and study, as the sweep runs them."""
+
+import shutil
+
+import pandas as pd
+import pytest
+
+from agent_confidence import workspace
+from agent_confidence.features import BUILT_IN
+from agent_confidence.own_runs import view
+from agent_confidence.stages import probes, results
+from agent_confidence.stages.run import Run, open_run
+from toy_sweep import written
+from whole_sweep import finish
+
+
+@pytest.fixture
+def copy(whole, tmp_path):
+    shutil.copytree(whole.out, tmp_path / "out")
+    return lambda **values: open_run(
+        whole.out.parent / "params.yaml", None, tmp_path / "out", values
+    )
+
+
+def as_published(run):
+    for pattern in ("features/local", "rollouts/*/episodes", "rollouts/*/states.zarr"):
+        for folder in run.folder.glob(pattern):
+            shutil.rmtree(folder)
+
+
+def test_every_method_predicts_each_episode_once_on_each_split(whole):
+    predictions = probes.read_predictions(whole)
+    sizes = predictions.groupby(["method", "split"], sort=False)["episode"].nunique()
+    assert list(sizes.index) == [(m, s) for m in BUILT_IN for s in ("stratified", "grouped")]
+    assert set(sizes) == {50} and len(predictions) == 50 * len(sizes)
+    assert {path.name for path in whole.folder.glob("probes/*")} == set(BUILT_IN[:5])
+    grouped = predictions.query("method == 'fusion' and split == 'grouped'")
+    shown = {episode.id: episode for episode in view(whole.folder).episodes}
+    assert [shown[id].confidence for id in grouped["episode"]] == list(grouped["confidence"])
+    assert all(turn.confidence is not None for turn in shown["t0#0"].turns)
+
+
+def test_a_published_folder_refits_what_it_can_and_gives_the_same_results(
+    copy, capsys, monkeypatch
+):
+    run = copy()
+    shutil.copytree(run.folder, run.out / "other")
+    # The same episodes under another environment's name, for the transfer.
+    other = Run(run.setting.model_copy(update={"name": "other", "env": "bash"}), run.out)
+    monkeypatch.setattr(Run, "parameters", lambda _, stage, own=Run.parameters: own(run, stage))
+    paths = results.publish([run, other])
+    names = {path.relative_to(run.out / "results").as_posix() for path in paths}
+    assert {f"evidence/{stem}.tex" for stem in ("grouped", "transfer", "stopping", "means")} < names
+    assert {f"figures/{stem}.pdf" for stem in ("layers", "learning", "coverage", "by_turn")} < names
+    transfer = results.evidence([run, other])[0].transfer
+    assert set(transfer["method"]) == set(BUILT_IN[:5]) and set(transfer["source"]) == {"other"}
+
+    before, saved = probes.read_predictions(run), written(run.folder, "probes/*/*")
+    as_published(run)
+    pd.testing.assert_frame_equal(probes.predict(run, refit=True), before)
+    assert "fusion, difficulty, tfidf" in capsys.readouterr().out
+    assert written(run.folder, "probes/*/*") == saved and results.is_current([run, other])
+    pd.testing.assert_frame_equal(results.evidence([run, other])[0].transfer, transfer)
+
+
+def test_predictions_made_without_the_states_say_what_they_lack_and_are_completed(whole, copy):
+    run = copy(studies=[])
+    as_published(run)
+    assert "fusion" not in set(probes.predict(run)["method"]) and probes.is_complete(run)
+    assert results.gather([run])[0].loc[0, "lacking"][:2] == ["fusion", "difficulty"]
+    shutil.copytree(whole.folder / "rollouts", run.folder / "rollouts", dirs_exist_ok=True)
+    assert not probes.is_complete(run)
+
+
+def test_a_method_of_ones_own_is_one_file_and_an_edit_is_noticed(copy, tmp_path):
+    path = shutil.copy(workspace.ROOT / "examples/methods/effort.py", tmp_path)
+    run = finish(copy(methods=["counts"], method_files=[path], studies=[]))
+    assert list(probes.read_predictions(run)["method"].unique()) == ["effort", "counts"]
+    assert "Effort" in results.evidence([run])[0].label("effort")
+    with open(path, "a") as file:  # noqa: PTH123
+        file.write("# An edit.\n")
+    assert run.first_unfinished() == "04_features"

@@ -1,0 +1,27 @@
+"""One toy setting with every method and study, made once for all the tests that need it."""
+
+from agent_confidence.features import BUILT_IN
+from agent_confidence.stages import audit, features, probes, replay, rollouts
+from agent_confidence.stages.run import open_run
+from toy_sweep import write_params, write_tasks
+
+STEPS = (
+    rollouts.collect,
+    replay.recover_states,
+    audit.freeze_population,
+    features.compute_features,
+    probes.predict,
+)
+
+
+def finish(run, steps=5):
+    for step in STEPS[:steps]:
+        step(run)
+    return run
+
+
+def whole_run(folder, model):
+    write_tasks(folder / "tasks.jsonl", 50)
+    studies = ["layers", "learning", "transfer", "live"]
+    values = {"methods": list(BUILT_IN), "studies": studies, "ask_self_report": True}
+    return finish(open_run(write_params(folder, model, max_turns=3, **values), out=folder / "out"))
