@@ -127,7 +127,7 @@ def test_ids_tasks_and_groups(save):
     records = [
         run(id="a", trial=0),
         run(id="a", trial=1, gold="x"),
-        run(task_id=7, epoch=2, gold=" x"),
+        run(task_id=7, epoch=2.0, gold=" x"),
         run(id="b"),
         run(),
     ]

@@ -9,7 +9,6 @@ from pydantic import BaseModel
 
 from agent_confidence.digest import digest
 from agent_confidence.envs.data import is_at_hand
-from agent_confidence.envs.sql.tasks import INTERCODE_TASKS, SqlTask, load_tasks
 from agent_confidence.errors import InputError
 from agent_confidence.importers.base import STEERED, Run, Skipped
 from agent_confidence.importers.chat import as_text
@@ -80,6 +79,9 @@ def recognises(log: LogFile) -> bool:
 
 
 def read(log: LogFile) -> Iterator[Run | Skipped]:
+    # Imported here, as the SQL environment takes a second to load.
+    from agent_confidence.envs.sql.tasks import INTERCODE_TASKS, load_tasks
+
     spider = load_tasks("intercode") if is_at_hand(INTERCODE_TASKS) else []
     group_of_question = {task.query: task.group for task in spider}
     for entry in _entries(log):
@@ -175,5 +177,5 @@ def _group(episode: _Experiment, group_of_question: dict[str, str]) -> str | Non
     if episode.gold in (None, "", "N/A"):
         return None
     if is_sql:  # no log names the database
-        return SqlTask.model_construct(id="", query="", db="", gold=episode.gold).group
+        return digest("".join(episode.gold.lower().split()).rstrip(";"))
     return digest(episode.gold.split())

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from itertools import takewhile
 from typing import Any
 
-from pydantic import AliasChoices, BaseModel, ConfigDict, Field
+from pydantic import AliasChoices, BaseModel, ConfigDict, Field, field_validator
 
 from agent_confidence.digest import digest
 from agent_confidence.importers.base import Run, Skipped
@@ -27,6 +27,12 @@ class _Record(BaseModel):
     gold: Any = None
     reward: float | None = None
     error: Any = None
+
+    @field_validator("id", "task", "trial", "group", mode="before")
+    @classmethod
+    def _whole(cls, value: Any) -> Any:
+        """pandas writes 3 as 3.0 in a column with gaps."""
+        return int(value) if isinstance(value, float) and value.is_integer() else value
 
 
 def recognises(log: LogFile) -> bool:

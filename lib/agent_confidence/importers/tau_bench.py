@@ -15,9 +15,14 @@ TOOL_ERRORS = ("Error: ", "Unknown action ")
 TEXT_AGENTS_PREFIX = "API output: "
 
 
+class _Action(BaseModel):
+    name: str
+    kwargs: Any = None
+
+
 class _Task(BaseModel):
     user_id: str = ""
-    actions: list[Any] = []
+    actions: list[_Action] = []
     outputs: list[Any] = []
 
 
