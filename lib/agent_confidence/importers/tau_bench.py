@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from agent_confidence.digest import digest
 from agent_confidence.importers.base import Run, Skipped
@@ -17,7 +17,7 @@ TEXT_AGENTS_PREFIX = "API output: "
 
 class _Action(BaseModel):
     name: str
-    kwargs: Any = None
+    arguments: Any = Field(None, alias="kwargs")
 
 
 class _Task(BaseModel):
