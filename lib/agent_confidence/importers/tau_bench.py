@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 from typing import Any
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel
+from typing_extensions import TypedDict  # pydantic needs this one before Python 3.12
 
 from agent_confidence.digest import digest
 from agent_confidence.importers.base import Run, Skipped
@@ -15,9 +16,9 @@ TOOL_ERRORS = ("Error: ", "Unknown action ")
 TEXT_AGENTS_PREFIX = "API output: "
 
 
-class _Action(BaseModel):
+class _Action(TypedDict, total=False):
     name: str
-    arguments: Any = Field(None, alias="kwargs")
+    kwargs: Any
 
 
 class _Task(BaseModel):
