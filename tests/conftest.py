@@ -3,6 +3,20 @@ from pathlib import Path
 
 import pytest
 
+SLOWEST_FIRST = ("test_faults.py", "test_cluster.py", "test_sweep.py", "whole", "test_stages.py")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """A file's tests share a worker, as do those of `whole`. The slow ones start first."""
+
+    def group(item):
+        return "whole" if "whole" in item.fixturenames else item.path.name
+
+    for item in items:
+        item.add_marker(pytest.mark.xdist_group(group(item)))
+    items.sort(key=lambda item: (*SLOWEST_FIRST, group(item)).index(group(item)))
+
 
 @pytest.fixture(scope="session")
 def shared():

@@ -9,11 +9,14 @@ import pytest
 from sklearn.metrics import brier_score_loss, roc_auc_score
 
 from agent_confidence import workspace
+from agent_confidence.probing.splits import SPLITS
 from agent_confidence.stages import probes, results
-from agent_confidence.stages.run import Run, open_runs
+from agent_confidence.stages.audit import read_population
+from agent_confidence.stages.features import stored_features
+from agent_confidence.stages.run import open_run, open_runs
 from agent_confidence.store.shards import read_shards
 
-REFERENCE = workspace.ROOT / "outputs/reference"
+REFERENCE = workspace.REFERENCE
 RUNS = open_runs("cpu", REFERENCE)
 FINISHED = results.finished(RUNS)
 each_setting = pytest.mark.parametrize("run", FINISHED, ids=lambda run: run.setting.name)
@@ -26,6 +29,7 @@ def test_the_results_are_those_of_the_finished_settings():
 @each_setting
 def test_the_table_is_what_the_predictions_give(run):
     table = pd.read_csv(REFERENCE / "results/table.csv").set_index(["setting", "split", "method"])
+    table = table.sort_index()
     predictions = probes.read_predictions(run)
     assert table.loc[run.setting.name, "auroc"].count() * table.loc[
         run.setting.name, "n"
@@ -43,18 +47,30 @@ def test_the_table_is_what_the_predictions_give(run):
 
 
 @each_setting
-def test_the_predictions_are_what_the_features_give(run, tmp_path):
-    shutil.copytree(
-        run.folder, tmp_path / run.setting.name, ignore=shutil.ignore_patterns("rollouts")
-    )
-    committed, refitted = (
-        probes.read_predictions(run),
-        probes.predict(Run(run.setting, tmp_path), refit=True),
-    )
-    pd.testing.assert_frame_equal(
-        *(rows.drop(columns="confidence") for rows in (committed, refitted))
-    )
-    np.testing.assert_allclose(refitted["confidence"], committed["confidence"], atol=0.01)
+@pytest.mark.parametrize("method", ["logprob", "htc", "ltd", "arp"])
+def test_a_folds_predictions_are_what_the_features_give(run, method):
+    rows = probes.read_predictions(run).query("method == @method and split == 'stratified'")
+    if rows.empty:
+        pytest.skip("this setting is not estimable")
+    rows = rows[rows["fold"] == 0]
+    values = stored_features(run, method).loc[rows["episode"]].to_numpy()
+    refitted = probes.fold_probe(run, method).predict_proba(values)[:, 1]
+    np.testing.assert_allclose(refitted, rows["confidence"], atol=0.01)
+
+
+def test_a_refit_needs_only_what_is_committed(tmp_path):
+    run = open_run("cpu", "360m-bash", tmp_path)
+    local = shutil.ignore_patterns("rollouts", "local")
+    shutil.copytree(REFERENCE / run.setting.name, run.folder, ignore=local)
+    committed, refitted = probes.read_predictions(run), probes.predict(run, refit=True)
+    pd.testing.assert_frame_equal(refitted, committed, atol=0.01)
+
+
+@each_setting
+def test_no_fold_parts_a_group(run):
+    population = read_population(run)
+    for split in (split for split in SPLITS if split.applies(population)):
+        assert population.groupby(split.together)[split.fold].nunique().max() == 1
 
 
 @each_setting

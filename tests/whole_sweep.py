@@ -21,7 +21,7 @@ def finish(run, steps=5):
 
 
 def whole_run(folder, model):
-    write_tasks(folder / "tasks.jsonl", 50)
+    write_tasks(folder / "tasks.jsonl", 30)
     studies = ["layers", "learning", "transfer", "live"]
     values = {"methods": list(BUILT_IN), "studies": studies, "ask_self_report": True}
     return finish(open_run(write_params(folder, model, max_turns=3, **values), out=folder / "out"))

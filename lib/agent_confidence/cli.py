@@ -70,6 +70,9 @@ def run(
     ] = False,
 ) -> None:
     """Execute the notebooks for every setting in a params file, skipping finished work."""
+    # Where JupyterLab has brought it, jsonschema would compile this grammar, for five seconds, to
+    # check a format that notebooks don't use.
+    sys.modules.setdefault("rfc3987_syntax", None)  # type: ignore[arg-type]
     with _plain_errors():
         succeeded = (_dry_run if dry_run else _sweep)(params, out, only or [])
     raise typer.Exit(0 if succeeded else 1)

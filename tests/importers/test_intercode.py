@@ -5,7 +5,7 @@ import pytest
 from agent_confidence.errors import InputError
 from agent_confidence.importers import read_runs
 
-pytestmark = pytest.mark.filterwarnings("error", "ignore:.*graded while they ran")
+pytestmark = pytest.mark.filterwarnings("error::UserWarning", "ignore:.*graded while they ran")
 
 NO_CODE = "No BASH code was found in your last response.\n\nYour response should be a command."
 

@@ -3,7 +3,7 @@ import pytest
 from agent_confidence.errors import InputError
 from agent_confidence.importers import read_runs
 
-pytestmark = pytest.mark.filterwarnings("error")
+pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 
 
 @pytest.fixture

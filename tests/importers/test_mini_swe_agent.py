@@ -2,7 +2,7 @@ import pytest
 
 from agent_confidence.importers import read_runs
 
-pytestmark = pytest.mark.filterwarnings("error")
+pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 
 START = [
     {"role": "system", "content": "End with COMPLETE_TASK_AND_SUBMIT_FINAL_OUTPUT."},

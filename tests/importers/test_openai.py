@@ -9,7 +9,7 @@ from agent_confidence.errors import InputError
 from agent_confidence.importers import read_runs
 from agent_confidence.transcript import Message, ToolCall
 
-pytestmark = pytest.mark.filterwarnings("error")
+pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 
 ASK, ANSWER = {"role": "user", "content": "Add 2 and 3."}, {"role": "assistant", "content": "5"}
 

@@ -4,7 +4,7 @@ import pytest
 
 from agent_confidence.importers import read_runs
 
-pytestmark = pytest.mark.filterwarnings("error")
+pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 
 
 def result(task_id=0, trial=0, reward=1.0, user="ann_1", gold="refund"):

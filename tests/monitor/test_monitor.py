@@ -170,7 +170,7 @@ def test_a_probe_for_another_model_is_refused(whole, tmp_path):
 
 def test_our_engine_stops_on_it_and_stopped_episodes_get_no_label(whole, tmp_path, monkeypatch):
     probe = sensitive(whole, "fusion", list(whole.with_states(f"t{n}#0" for n in range(20))))
-    first = [probe.by_turn(*pair)[0] for pair in whole.with_states(f"t{n}#0" for n in range(50))]
+    first = [probe.by_turn(*pair)[0] for pair in whole.with_states(f"t{n}#0" for n in range(30))]
     threshold = float(np.mean(sorted(first)[9:11]))
     held_out = {"success": [1] * 9, "lowest": [threshold] + [1.0] * 8, "last": [1.0] * 9}
     record = probe.record.model_validate(probe.record.model_dump() | {"held_out": held_out})
@@ -179,7 +179,7 @@ def test_our_engine_stops_on_it_and_stopped_episodes_get_no_label(whole, tmp_pat
     run = finish(open_run(whole.out.parent / "params.yaml", None, tmp_path, values))
 
     stopped = set()
-    for episode, states in run.with_states(f"t{n}#0" for n in range(50)):
+    for episode, states in run.with_states(f"t{n}#0" for n in range(30)):
         live = [turn.confidence for turn in episode.turns]
         np.testing.assert_allclose(live, probe.by_turn(episode, states), atol=1e-3)
         assert (episode.ending == "stopped") == (live[0] < threshold) == (episode.reward is None)

@@ -77,7 +77,8 @@ def test_a_method_keeps_its_colour_in_any_company(methods):
 def test_registered_methods_differ_in_colour(monkeypatch):
     for name in ("first", "second", "third"):
         monkeypatch.setitem(METHODS, name, METHODS["arp"])
-    assert len({method_look(name).color for name in METHODS}) == len(METHODS)
+    colours = [method_look(name).color for name, method in METHODS.items() if not method.control]
+    assert len({*colours, method_look("tfidf").color}) == len(colours) + 1
 
 
 def test_long_and_odd_names_fit_and_stay_text():

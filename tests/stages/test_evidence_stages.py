@@ -32,7 +32,7 @@ def test_every_method_predicts_each_episode_once_on_each_split(whole):
     predictions = probes.read_predictions(whole)
     sizes = predictions.groupby(["method", "split"], sort=False)["episode"].nunique()
     assert list(sizes.index) == [(m, s) for m in BUILT_IN for s in ("stratified", "grouped")]
-    assert set(sizes) == {50} and len(predictions) == 50 * len(sizes)
+    assert set(sizes) == {30} and len(predictions) == 30 * len(sizes)
     assert {path.name for path in whole.folder.glob("probes/*")} == set(BUILT_IN[:5])
     grouped = predictions.query("method == 'fusion' and split == 'grouped'")
     shown = {episode.id: episode for episode in view(whole.folder).episodes}

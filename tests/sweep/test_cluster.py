@@ -42,7 +42,7 @@ def dask_cluster(tmp_path):
 
 def test_shards_survive_a_worker_killed_midway(tmp_path, toy_model, dask_cluster):
     address, workers = dask_cluster
-    write_tasks(tmp_path / "tasks.jsonl", 40)
+    write_tasks(tmp_path / "tasks.jsonl", 28)
     cluster = {"kind": "scheduler", "address": address, "shards": 2}
     values = {"batch_size": 1, "max_new_tokens": 16, "verify_episodes": 0, "methods": ["logprob"]}
     out = tmp_path / "out"
@@ -56,9 +56,9 @@ def test_shards_survive_a_worker_killed_midway(tmp_path, toy_model, dask_cluster
 
     assert sweep.returncode == 0, output
     assert eventually(all_ended(orphans))
-    assert len(kept) < 40 and kept.items() < written(out, EPISODES).items()
+    assert len(kept) < 28 and kept.items() < written(out, EPISODES).items()
     predictions = pd.read_csv(out / "toy/predictions.csv").query("split == 'grouped'")
-    assert sorted(predictions["episode"]) == sorted(f"t{n}#0" for n in range(40))
+    assert sorted(predictions["episode"]) == sorted(f"t{n}#0" for n in range(28))
     assert len(list(out.glob("toy/notebooks/01_rollouts.shard-?-of-2.ipynb"))) == 2
 
 

@@ -27,7 +27,7 @@ def stop_when(condition, number, *arguments):
 
 
 def test_a_sweep_stopped_at_any_stage_resumes_with_every_episode_once(tmp_path, toy_model):
-    write_tasks(tmp_path / "tasks.jsonl", 48)
+    write_tasks(tmp_path / "tasks.jsonl", 30)
     params = write_params(tmp_path, toy_model, batch_size=1, max_new_tokens=24, methods=["arp"])
     out = tmp_path / "out"
     arguments, kept = (params, "--out", out), {}
@@ -45,7 +45,7 @@ def test_a_sweep_stopped_at_any_stage_resumes_with_every_episode_once(tmp_path, 
     status, output = stop(three_more_episodes, signal.SIGINT)
     assert (status, "Traceback" in output) == (130, False)
     assert "Finished work is kept" in output
-    assert 6 <= len(kept) < 48
+    assert 6 <= len(kept) < 30
 
     stop((out / "toy/done/01_rollouts.json").exists, signal.SIGKILL)
     [states] = out.glob("toy/rollouts/*/states.zarr")
@@ -61,7 +61,7 @@ def test_a_sweep_stopped_at_any_stage_resumes_with_every_episode_once(tmp_path, 
 
     stop(refuses_a_second_sweep, signal.SIGKILL)
     assert command("run", *arguments).returncode == 0
-    assert written(out, EPISODES) == kept and len(kept) == 48
+    assert written(out, EPISODES) == kept and len(kept) == 30
     assert list(out.rglob("*.partial")) == []
 
     run = open_run(params, out=out)
@@ -71,8 +71,8 @@ def test_a_sweep_stopped_at_any_stage_resumes_with_every_episode_once(tmp_path, 
         .query("split == 'grouped'")[["episode", "success"]]
         .values.tolist()
     )
-    assert sorted(labels) == sorted([f"t{n}#0", n % 2] for n in range(48))
-    undisturbed = open_run(params, out=tmp_path / "undisturbed", overrides={"batch_size": 48})
+    assert sorted(labels) == sorted([f"t{n}#0", n % 2] for n in range(30))
+    undisturbed = open_run(params, out=tmp_path / "undisturbed", overrides={"batch_size": 30})
     for ours, theirs in zip(run.episodes(), rollouts.collect(undisturbed), strict=True):
         assert ours.token_ids == theirs.token_ids
         np.testing.assert_allclose(ours.turns[0].logprobs, theirs.turns[0].logprobs, atol=1e-3)

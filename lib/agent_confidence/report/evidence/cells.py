@@ -13,7 +13,8 @@ from agent_confidence.report.tables import ABSENT
 
 INTERVALS = (
     "Brackets hold 95% intervals, from a bootstrap over groups of tasks. It holds the fitted "
-    "probes fixed, and makes no allowance for the number of comparisons."
+    "probes fixed, and makes no allowance for the number of comparisons. A figure that every "
+    "draw repeats has no interval."
 )
 
 
@@ -31,7 +32,8 @@ class Sheet:
             return Cell(ABSENT)
         value, low, high = interval = estimate.interval()
         self.records.append(keys | interval._asdict())
-        return Cell(f"{mark}{value:{spec}} [{low:{spec}}, {high:{spec}}]")
+        bounds = f" [{low:{spec}}, {high:{spec}}]" if high - low > 1e-9 else ""
+        return Cell(f"{mark}{value:{spec}}{bounds}")
 
     def panel(self, title: str, header: Sequence[str], rows: list[Row]) -> None:
         self.panels.append(Panel(title, [cells(*header)], rows))
