@@ -20,16 +20,19 @@ settings:
   - name: 1.7b-python
     model: &large HuggingFaceTB/SmolLM2-1.7B-Instruct
     revision: &large-revision 31b70e2e869a7173562077fd711b654946d38674
+    dtype: &large-dtype bfloat16 # The checkpoint's own. Slow on a CPU without AVX512-BF16 or AMX.
     env: python
     n_tasks: 200
   - name: 1.7b-bash
     model: *large
     revision: *large-revision
+    dtype: *large-dtype
     env: bash
     max_new_tokens: 96
   - name: 1.7b-sql
     model: *large
     revision: *large-revision
+    dtype: *large-dtype
     env: sql
     n_tasks: 200
     max_new_tokens: 128

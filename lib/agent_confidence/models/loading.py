@@ -23,7 +23,7 @@ def dtype_name(setting: Setting) -> str:
     """The dtype that transformers runs this setting's model in, on this machine."""
     if setting.dtype != "auto":
         return setting.dtype
-    # Without AMX, a CPU's half-precision matrix products are ten times slower than float32.
+    # On a CPU without instructions for it, half precision is ten times slower than float32.
     return checkpoint_dtype(setting) if device().type == "cuda" else "float32"
 
 

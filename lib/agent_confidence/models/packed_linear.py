@@ -28,12 +28,13 @@ class PackedLinear(nn.Module):
 
 
 def pack_linear_layers(module: nn.Module) -> None:
-    """Replace the float32 linear layers on the CPU, in place, where torch has oneDNN."""
+    """Replace the linear layers on the CPU, in place, where oneDNN has kernels for their dtype."""
     if not torch.backends.mkldnn.is_available():
         return
+    dtypes = [torch.float32] + [torch.bfloat16] * torch.ops.mkldnn._is_mkldnn_bf16_supported()
     for name in [name for name, _ in module.named_children()]:
         child = module.get_submodule(name)
-        if type(child) is nn.Linear and child.weight.is_cpu and child.weight.dtype == torch.float32:
+        if type(child) is nn.Linear and child.weight.is_cpu and child.weight.dtype in dtypes:
             setattr(module, name, PackedLinear(child))
         else:
             pack_linear_layers(child)
