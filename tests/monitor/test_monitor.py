@@ -127,6 +127,33 @@ def test_a_probe_of_logs_reads_the_whole_message_as_the_reader_does(whole, model
     np.testing.assert_allclose(live, probe.by_turn(read.episode, read.states), atol=1e-3)
 
 
+def test_a_row_that_a_stop_string_ends_reads_as_it_does_alone(whole, model):
+    probe = sensitive(whole, "fusion", list(scripted_pairs(whole)))
+    replies = [chat().encode(text) for text in ("Look. STOP and", "A much longer reply. STOP")]
+    stops = {"stop_strings": "STOP", "tokenizer": chat().tokenizer}
+    with Monitor(model, chat().tokenizer, probe) as monitor:
+        [alone] = monitor.update(generate(model, [[5, 6]], 30, replies[:1], **stops), ["alone"])
+        told, untold = (
+            monitor.update(generate(model, [[5, 6]] * 2, 30, replies, **stops), runs, strings)[0]
+            for runs, strings in (("ab", "STOP"), ("cd", ()))
+        )
+    assert told == pytest.approx(alone, abs=1e-3) and untold != pytest.approx(alone, abs=1e-3)
+
+
+def test_a_static_cache_changes_nothing(whole, model):
+    probe, static = sensitive(whole, "fusion", list(scripted_pairs(whole))), "static"
+    with Monitor(model, chat().tokenizer, probe) as monitor:
+        found = [
+            monitor.update(generate(model, [[5, 6, 7], [8]], 4, cache_implementation=cache), runs)
+            for runs, cache in (("ab", None), ("cd", static))
+        ]
+        np.testing.assert_allclose(*found, atol=1e-3)
+        mask = torch.tensor([[1, 1, 1], [1, 1, 0]])
+        options = {"attention_mask": mask, "max_new_tokens": 2, "cache_implementation": static}
+        with pytest.raises(InputError, match="on the left"):
+            monitor.update(model.generate(5 * mask, **options), "ef")
+
+
 def test_it_leaves_sampling_alone_and_starts_afresh_after_a_reset(whole, model):
     def sample():
         torch.manual_seed(0)
@@ -168,7 +195,15 @@ def test_a_probe_for_another_model_is_refused(whole, tmp_path):
         rollouts.collect(open_run(whole.out.parent / "params.yaml", None, tmp_path, values))
 
 
-def test_our_engine_stops_on_it_and_stopped_episodes_get_no_label(whole, tmp_path, monkeypatch):
+def test_no_guarantee_is_given_under_another_prompt(whole, tmp_path):
+    values = {"monitor": str(whole.folder), "stop_recall": 0.9, "reply_start": "Thought:"}
+    with pytest.raises(InputError, match="another prompt or reply_start"):
+        rollouts.collect(open_run(whole.out.parent / "params.yaml", None, tmp_path, values))
+
+
+def test_our_engine_stops_on_it_and_stopped_episodes_get_no_label(
+    whole, tmp_path, monkeypatch, capsys
+):
     probe = sensitive(whole, "fusion", list(whole.with_states(f"t{n}#0" for n in range(20))))
     first = [probe.by_turn(*pair)[0] for pair in whole.with_states(f"t{n}#0" for n in range(30))]
     threshold = float(np.mean(sorted(first)[9:11]))
@@ -177,6 +212,7 @@ def test_our_engine_stops_on_it_and_stopped_episodes_get_no_label(whole, tmp_pat
     monkeypatch.setattr(SavedProbe, "load", lambda *_: replace(probe, record=record))
     values = {"monitor": str(whole.folder), "stop_recall": 0.9, "max_turns": 2, "archive": True}
     run = finish(open_run(whole.out.parent / "params.yaml", None, tmp_path, values))
+    assert "30 of 30 episodes are on tasks that the monitor's probe" in capsys.readouterr().out
 
     stopped = set()
     for episode, states in run.with_states(f"t{n}#0" for n in range(30)):

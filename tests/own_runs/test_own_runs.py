@@ -4,11 +4,14 @@ import json
 
 import pandas as pd
 import pytest
+from transformers import AutoModelForCausalLM
 from typer.testing import CliRunner
 
 from agent_confidence import own_runs
 from agent_confidence.cli import app
 from agent_confidence.models.decoder import Decoder
+from agent_confidence.monitor import Monitor
+from tiny_models import chat
 
 
 def write_log(path, tasks, labelled=True, telltale=False):
@@ -59,6 +62,13 @@ def test_fit_prints_its_evidence_and_its_caveats(fitted):
     assert predictions["episode"].str.startswith("'=").all()
     assert set(predictions.groupby("task")["fold"].nunique()) == {1}
     assert "self_report" not in set(predictions["method"])
+
+
+def test_a_monitor_warns_that_tool_calls_were_read_as_text(fitted, toy_model):
+    folder, result = fitted
+    assert "rewritten as plain text" in " ".join(result.stdout.split())
+    with pytest.warns(UserWarning, match="thresholds promise nothing"):
+        Monitor(AutoModelForCausalLM.from_pretrained(toy_model), chat().tokenizer, folder / "probe")
 
 
 def test_score_ranks_new_runs_whatever_their_labels(fitted):
@@ -116,7 +126,7 @@ def test_too_few_labels_are_counted_before_any_model_is_sought(tmp_path, tasks, 
 def test_mistakes_get_a_line_and_lose_nothing(fitted, tmp_path):
     folder, _ = fitted
     log = folder / "runs.jsonl"
-    (tmp_path / "predictions.csv").write_text("mine")
+    (tmp_path / "report.txt").write_text("mine")
     for arguments, message in [
         (("fit", log, "--model", "any", "--out", tmp_path), "that `fit` did not write"),
         (("score", log, "--probe", tmp_path), "holds no fusion or arp probe"),
@@ -125,4 +135,4 @@ def test_mistakes_get_a_line_and_lose_nothing(fitted, tmp_path):
     ]:
         result = command(*arguments)
         assert (result.exit_code, message in result.stderr) == (2, True), result.output
-    assert (tmp_path / "predictions.csv").read_text() == "mine"
+    assert (tmp_path / "report.txt").read_text() == "mine"

@@ -18,9 +18,9 @@ def prefixes(episode: Episode, states: States) -> Iterator[tuple[Episode, States
 
 
 def so_far(turns: list[Turn], token_ids: list[int], id: str = "") -> Episode:
-    """An episode under way. A monitor can't tell a submit from any other action, so none is one."""
-    turns = [turn.model_copy(update={"submits": False}) for turn in turns]
-    turns[-1] = turns[-1].model_copy(update={"observation": None, "error": False})
+    """An episode under way, less what a monitor can't see: outputs, errors and what is a submit."""
+    unseen = {"submits": False, "observation": None, "error": False}
+    turns = [turn.model_copy(update=unseen) for turn in turns]
     unknown: dict[str, Any] = dict.fromkeys(("task", "group", "task_digest", "statement"), "")
     return Episode.model_construct(
         None, id=id, token_ids=token_ids, turns=turns, ending="stopped", reward=None, **unknown

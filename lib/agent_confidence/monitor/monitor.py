@@ -1,5 +1,7 @@
 """The monitor: a live probe, attached to a transformers model."""
 
+import warnings
+from bisect import bisect_left
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -16,7 +18,7 @@ from agent_confidence.models.hub import model_revision
 from agent_confidence.models.states import join_turns, turn_states
 from agent_confidence.monitor.recorder import Recorder, Recording
 from agent_confidence.params import Setting
-from agent_confidence.probing.saved import SavedProbe
+from agent_confidence.probing.saved import TOOL_CALLS_WARNING, SavedProbe
 from agent_confidence.rollout.reply import Reply, read_reply, stop_after
 
 
@@ -55,13 +57,21 @@ class Monitor:
             _check_model(self.probe, str(model.name_or_path))
         self.probe.require_live()
         self._origin, self._chat = self.probe.record.origin, Chat(tokenizer)
+        if self._origin.tool_calls:
+            warnings.warn(TOOL_CALLS_WARNING, stacklevel=2)
         self._histories: dict[Hashable, _History] = {}
         self._recorder = Recorder(model, self._origin.layers)
 
-    def update(self, output: Any, runs: Sequence[Hashable] | None = None) -> list[float]:
+    def update(
+        self,
+        output: Any,
+        runs: Sequence[Hashable] | None = None,
+        stop_strings: str | Sequence[str] = (),
+    ) -> list[float]:
         """Take what `generate` returned as the next turn, and give each sequence's confidence.
 
         `runs` names the run that each sequence belongs to; by default, its row in the batch.
+        `stop_strings` are those given to `generate`: the padding after one looks like a real end.
         """
         sequences = torch.as_tensor(getattr(output, "sequences", output))
         if runs is None:
@@ -74,7 +84,8 @@ class Monitor:
         if not len(runs) == len(set(runs)) == len(sequences):
             raise InputError(f"runs needs a different name for each of {len(sequences)} sequences")
         recordings = self._recorder.take(sequences)
-        return [self._advance(*each) for each in zip(runs, recordings, strict=True)]
+        stops = [stop_strings] if isinstance(stop_strings, str) else stop_strings
+        return [self._advance(*each, stops) for each in zip(runs, recordings, strict=True)]
 
     def reset(self, *runs: Hashable) -> None:
         """Forget these runs, or all. Call it when a run ends, before its name or row is reused."""
@@ -90,9 +101,10 @@ class Monitor:
     def __exit__(self, *exception: object) -> None:
         self.close()
 
-    def _advance(self, run: Hashable, recording: Recording) -> float:
+    def _advance(self, run: Hashable, recording: Recording, stops: Sequence[str]) -> float:
         history = self._histories.setdefault(run, _History())
-        generation = recording.first(*self._reply_length(recording.token_ids))
+        generated = self._until_stop_string(recording.token_ids, stops)
+        generation = recording.first(*self._reply_length(generated))
         start = len(history.token_ids) + 1
         reply = self._read(generation, start)
         history.token_ids += [0, *generation.token_ids]
@@ -100,6 +112,12 @@ class Monitor:
         history.states.append(turn_states(recording.trace, reply.boundaries))
         episode = so_far(history.turns, history.token_ids, str(run))
         return self.probe.live_confidence(episode, join_turns(history.states))
+
+    def _until_stop_string(self, token_ids: list[int], stops: Sequence[str]) -> list[int]:
+        def stopped(count: int) -> bool:
+            return any(stop in self._chat.decode(token_ids[:count]) for stop in stops)
+
+        return token_ids[: bisect_left(range(len(token_ids)), True, lo=1, key=stopped)]
 
     def _reply_length(self, token_ids: list[int]) -> tuple[int, Finish]:
         """Where our engine would have stopped. Padding, and text after the action, don't count."""

@@ -68,7 +68,7 @@ class Recorder:
         if fed is None:
             raise InputError("the monitor needs the model to be called with `input_ids`")
         logits = output.logits[:, -1]
-        cache, mask = output.past_key_values, kwargs.get("attention_mask")
+        cache = output.past_key_values
         length = fed.shape[1] if cache is None else int(cache.get_seq_length())
         last = fed[:, -1:].to(logits.device, copy=True)
         goes_on = length == self._length + 1 and (cache is None or fed.shape[1] == 1)
@@ -76,7 +76,7 @@ class Recorder:
             self._logprobs.append(self._pending.gather(1, last)[:, 0])
         else:  # A new generation begins.
             self._steps, self._logprobs = [], []
-            self._ends_in_padding = mask is not None and mask.ndim == 2 and not mask[:, -1].all()
+            self._ends_in_padding = _ends_in_padding(kwargs)
         self._length = length
         self._pending = logits.float().log_softmax(-1)
         top = self._pending.topk(TOP_K)
@@ -114,3 +114,11 @@ class Recorder:
             )
             for row in range(len(sequences))
         ]
+
+
+def _ends_in_padding(inputs: dict[str, Any]) -> bool:
+    mask, positions = inputs.get("attention_mask"), inputs.get("position_ids")
+    if isinstance(mask, Tensor) and mask.ndim == 2:
+        return not mask[:, -1].all()
+    # With a static cache the mask has other forms, and padding shows as a position that falls back.
+    return positions is not None and bool((positions[:, -1] < positions.amax(dim=1)).any())

@@ -20,7 +20,7 @@ from agent_confidence.own_runs.viewing import FITTED_RUNS, FittedRuns, shown
 from agent_confidence.probing import splits
 from agent_confidence.probing.export import export
 from agent_confidence.probing.live import fit_live
-from agent_confidence.probing.saved import Origin, SavedProbe
+from agent_confidence.probing.saved import TOOL_CALLS_WARNING, Origin, SavedProbe
 from agent_confidence.reading import LAYOUT_VERSION, Reader, ReaderParams
 from agent_confidence.report.evidence import Evidence, comparisons, decisions, write_evidence
 from agent_confidence.report.evidence.decisions import threshold_notes
@@ -33,6 +33,10 @@ TELLTALE_TURNS = 0.9
 """The AUROC of the turn count alone from which `fit` warns."""
 _MARK = ".fit"
 """Says that the folder's probes and tables are an earlier `fit`'s, and may be replaced."""
+_WRITTEN = (
+    "probes", "evidence", "figures", "predictions.csv", "prefixes.csv", "intervals.csv",
+    "report.txt", FITTED_RUNS,
+)  # fmt: skip
 _LABELS = {"logprob": "Logprob (reader's)", "htc": "HTC (reader's)"}
 
 
@@ -91,9 +95,10 @@ def fit(
         layer_shares=params.layers,
         layers=reader.layers,
         reader={"layout": LAYOUT_VERSION, **reader.params.model_dump()},
+        tool_calls=any(message.tool_calls for run in transcripts for message in run.messages),
     )
     write_text(folder / _MARK, "")
-    for earlier in (FITTED_RUNS, "probes", "prefixes.csv", "evidence", "figures"):
+    for earlier in _WRITTEN:
         remove(folder / earlier)
     tasks, predictions, prefixes = [digest(each.statement) for each in episodes], [], []
     for method in tqdm(methods, desc="fitting", unit="method"):
@@ -109,6 +114,7 @@ def fit(
     )
     notes += [cut_note(len(cut), len(transcripts)), _verdict(evidence)]
     notes += threshold_notes(SavedProbe.load(folder))
+    notes += [TOOL_CALLS_WARNING] * (origin.tool_calls and bool(prefixes))
     return _write(folder, evidence, episodes, cut, notes)
 
 
@@ -119,8 +125,7 @@ def _reader_params(model: str, reading: dict[str, Any]) -> ReaderParams:
 
 
 def _check_folder(folder: Path) -> None:
-    ours = ("probes", "evidence", "figures", "predictions.csv", "prefixes.csv", "intervals.csv")
-    taken = [name for name in ours if (folder / name).exists()]
+    taken = [name for name in _WRITTEN if (folder / name).exists()]
     if folder.is_file() or (taken and not (folder / _MARK).exists()):
         what = f"holds {', '.join(taken)} that `fit` did not write" if taken else "is a file"
         raise InputError(f"{folder} {what}: choose another folder for the output")

@@ -23,6 +23,11 @@ from agent_confidence.store.files import atomically, read_record, write_record
 
 PREFERRED = ("fusion", "arp")
 """The method meant by a folder that holds the probes of several."""
+TOOL_CALLS_WARNING = (
+    "This probe was fitted on tool calls that were rewritten as plain text. A model that generates "
+    "them shows a monitor other states, for which the thresholds promise nothing. They do hold "
+    "for `score --by-turn`."
+)
 
 
 class Origin(Record):
@@ -39,6 +44,8 @@ class Origin(Record):
     reply_start: str = ""
     reader: dict[str, Any] | None = None
     """For another agent's runs: how the model read them."""
+    tool_calls: bool = False
+    """Whether those runs had any."""
 
 
 class HeldOut(Record):

@@ -13,7 +13,7 @@ from agent_confidence.episode import Record
 from agent_confidence.errors import InputError
 from agent_confidence.models.hub import checkpoint_dtype, model_revision
 from agent_confidence.params import Setting
-from agent_confidence.rollout.prompt import load_prompt
+from agent_confidence.rollout.prompt import Prompt, load_prompt
 from agent_confidence.stages.progress import notify
 from agent_confidence.stages.run import ROLLOUTS, Run, SettingRecord, libraries
 from agent_confidence.store.files import read_record, write_record
@@ -40,7 +40,7 @@ class Sources:
         self.revision = model_revision(setting)
         self.setting = setting.model_copy(update={"revision": self.revision})
         self.prompt = load_prompt(setting)
-        self.probe = _monitor_probe(self.setting)
+        self.probe = _monitor_probe(self.setting, self.prompt)
         self.environment = make_environment(setting)
         self.tasks = self.environment.tasks()
 
@@ -91,7 +91,7 @@ def record_setting(
     write_record(run.folder / "setting.json", record)
 
 
-def _monitor_probe(setting: Setting) -> "SavedProbe | None":
+def _monitor_probe(setting: Setting, prompt: Prompt) -> "SavedProbe | None":
     if setting.monitor is None:
         return None
     from agent_confidence.probing.saved import SavedProbe
@@ -99,8 +99,17 @@ def _monitor_probe(setting: Setting) -> "SavedProbe | None":
     probe = SavedProbe.load(setting.monitor)
     probe.require_model(setting.model, setting.revision or "")
     probe.require_live()
-    if (shares := probe.record.origin.layer_shares) != setting.layers:
+    origin = probe.record.origin
+    if (shares := origin.layer_shares) != setting.layers:
         raise InputError(f"{setting.monitor}: this probe needs the setting's layers to be {shares}")
+    same_prompt = digest(origin.prompt, origin.reply_start) == digest(
+        prompt.model_dump(), setting.reply_start
+    )
+    if setting.stop_recall is not None and not same_prompt:
+        raise InputError(
+            f"{setting.monitor}: this probe was fitted under another prompt or reply_start, so "
+            "stop_recall would promise nothing. Use the same, or leave out stop_recall."
+        )
     return probe
 
 

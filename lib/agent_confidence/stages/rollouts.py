@@ -14,7 +14,7 @@ from agent_confidence.errors import HarnessFault, InputError, SetupError
 from agent_confidence.models import open_engine
 from agent_confidence.stages.archive import EPISODES_A_SHARD, Archive
 from agent_confidence.stages.conditions import Sources, open_store, record_setting
-from agent_confidence.stages.progress import progress
+from agent_confidence.stages.progress import notify, progress
 from agent_confidence.stages.run import ROLLOUTS, Entry, Index, Run
 from agent_confidence.stages.task_audit import choose_tasks
 from agent_confidence.store.files import write_record
@@ -91,6 +91,7 @@ def _generate(archive: Archive, attempts: Attempts, part: int) -> None:
     from agent_confidence.rollout.agent import Agent
     from agent_confidence.rollout.batch import roll_out
 
+    _point_out_known_tasks(run, sources, [task for task, _ in missing])
     setting, chat = sources.setting, Chat.load(sources.setting)
     turns: Counter[str] = Counter()
     share = 1 / (setting.max_turns + 1)
@@ -111,6 +112,17 @@ def _generate(archive: Archive, attempts: Attempts, part: int) -> None:
                 bar.advance(1, -share * turns.pop(episode.id, 0))
                 if count % EPISODES_A_SHARD == 0:
                     archive.update()
+
+
+def _point_out_known_tasks(run: Run, sources: Sources, tasks: list[Task]) -> None:
+    fitted_on = set(sources.probe.record.tasks) if sources.probe else set()
+    statements = map(sources.environment.statement, tasks) if fitted_on else ()
+    if known := sum(digest(statement) in fitted_on for statement in statements):
+        notify(
+            run.folder,
+            f"{known} of {len(tasks)} episodes are on tasks that the monitor's probe was fitted "
+            "on. Its confidence there is better than it would be on new tasks.",
+        )
 
 
 def _entry(store: RolloutStore, key: str) -> Entry:
