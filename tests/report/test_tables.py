@@ -125,6 +125,12 @@ def test_the_notes_say_when_ltd_lacked_reasoning(fields, notes):
     assert re.findall(r"LTD had (\w+) reasoning", text) == notes
 
 
+def test_the_notes_say_which_split_is_missing():
+    missing = {"splits_not_estimable": {"grouped": "too few groups"}}
+    text = words(confidence_table(*make_results({"splits_not_estimable": {}}, missing)))
+    assert re.findall(r"The (\w+) split of (\S+) is not", text) == [("grouped", "setting-1")]
+
+
 def test_both_tables_name_the_switches():
     for table in both_tables(*make_results({"switches": "3 turns"}, {}, {"switches": "3 turns"})):
         assert "protocol in setting-0, setting-2: 3 turns." in words(table)

@@ -6,9 +6,10 @@ import pandas as pd
 import pytest
 
 from agent_confidence import workspace
+from agent_confidence.errors import InputError
 from agent_confidence.features import BUILT_IN
 from agent_confidence.own_runs import view
-from agent_confidence.stages import probes, results
+from agent_confidence.stages import features, probes, results
 from agent_confidence.stages.run import Run, open_run
 from toy_sweep import written
 from whole_sweep import finish
@@ -63,9 +64,21 @@ def test_a_published_folder_refits_what_it_can_and_gives_the_same_results(
     pd.testing.assert_frame_equal(results.evidence([run, other])[0].transfer, transfer)
 
 
+@pytest.mark.parametrize(
+    ("stage", "change"),
+    [(features.compute_features, {"methods": ["arp"]}), (probes.predict, {"studies": []})],
+)
+def test_what_a_published_folder_could_not_make_again_is_not_replaced(copy, stage, change):
+    as_published(copy())
+    with pytest.raises(InputError, match="needs the hidden states"):
+        stage(copy(**change))
+    assert copy().first_unfinished() is None
+
+
 def test_predictions_made_without_the_states_say_what_they_lack_and_are_completed(whole, copy):
     run = copy(studies=[])
     as_published(run)
+    (run.folder / "predictions.csv").unlink()
     assert "fusion" not in set(probes.predict(run)["method"]) and probes.is_complete(run)
     assert results.gather([run])[0].loc[0, "lacking"][:2] == ["fusion", "difficulty"]
     shutil.copytree(whole.folder / "rollouts", run.folder / "rollouts", dirs_exist_ok=True)

@@ -50,6 +50,8 @@ class Summary(BaseModel, frozen=True, use_attribute_docstrings=True):
     """How many of the tasks used have each kind of finding."""
     not_estimable: OptionalText
     """The reason with the counts, where the setting has no predictions."""
+    splits_not_estimable: dict[str, str] = {}
+    """The same for each split that has none, where others do."""
 
     @property
     def failures(self) -> int:

@@ -19,6 +19,12 @@ def not_estimable(row: Summary) -> str:
 def metric_notes(rows: list[Summary]) -> list[str]:
     notes = [f"Setting {row.setting} is {not_estimable(row)}." for row in rows if row.not_estimable]
     notes += [
+        f"The {split} split of {row.setting} is not estimable: {reason}."
+        for row in rows
+        if not row.not_estimable
+        for split, reason in row.splits_not_estimable.items()
+    ]
+    notes += [
         f"Setting {row.setting} lacks {', '.join(row.lacking)}: self_report needs ask_self_report, "
         "and the others a replay."
         for row in rows

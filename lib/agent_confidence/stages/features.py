@@ -10,7 +10,7 @@ import pandas as pd
 
 from agent_confidence.features import METHODS, Method, feature_tables
 from agent_confidence.stages.audit import read_population
-from agent_confidence.stages.replay import has_states
+from agent_confidence.stages.replay import has_states, require_states
 from agent_confidence.stages.run import AUDIT, FEATURES, Run
 from agent_confidence.store.features import read_features, write_features
 from agent_confidence.store.files import remove
@@ -19,6 +19,7 @@ from agent_confidence.store.files import remove
 def compute_features(run: Run) -> dict[str, pd.DataFrame]:
     """A table for each method whose features can be had: a row an episode, a column a feature."""
     if not run.is_done(FEATURES):
+        require_states(run, FEATURES)
         run.begin(FEATURES)
         remove(run.folder / "features" / "local")
         _compute(run, run.methods)

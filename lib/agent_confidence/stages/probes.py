@@ -19,7 +19,7 @@ from agent_confidence.stages.audit import read_audit, read_population
 from agent_confidence.stages.conditions import read_conditions
 from agent_confidence.stages.features import available_methods, stored_features
 from agent_confidence.stages.progress import notify, progress
-from agent_confidence.stages.replay import has_states
+from agent_confidence.stages.replay import has_states, require_states
 from agent_confidence.stages.run import PROBES, Run
 from agent_confidence.store.files import remove, write_text
 
@@ -39,6 +39,8 @@ def predict(run: Run, refit: bool = False) -> pd.DataFrame:
     keeps_the_rest = run.is_done(PROBES) and not has_states(run)
     earlier = read_predictions(run) if keeps_the_rest else None
     run.require_earlier(PROBES)
+    if not keeps_the_rest and _csv(run, "predictions").exists():
+        require_states(run, PROBES)
     methods = [] if read_audit(run).not_estimable else available_methods(run)
     if methods and (absent := [m.name for m in run.methods if m not in methods]):
         fate = "keep their stored predictions" if keeps_the_rest else "are left out"

@@ -88,6 +88,16 @@ def has_states(run: Run) -> bool:
     return all(store.states_path(e.key).exists() for e in run.index().entries if e.turns)
 
 
+def require_states(run: Run, stage: str) -> None:
+    """Refuse to replace what a stage stored, where it could not be made again."""
+    run.require_earlier(stage)
+    if not has_states(run):
+        raise InputError(
+            f"{run.folder}: {stage} was run with other parameters, and running it again needs the "
+            "hidden states, which are not here. Run 01_rollouts and 02_replay first."
+        )
+
+
 class _Replayer:
     def __init__(self, run: Run) -> None:
         from agent_confidence.models.loading import dtype_name

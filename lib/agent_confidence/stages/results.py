@@ -119,7 +119,8 @@ def switches(setting: Setting) -> str:
 
 
 def _thresholds(run: Run) -> list[str]:
-    if not any((run.folder / "probes" / method).exists() for method in PREFERRED):
+    saved = any((run.folder / "probes" / method).exists() for method in PREFERRED)
+    if not saved or "live" not in run.setting.studies:
         return []
     return threshold_notes(SavedProbe.load(run.folder))
 
@@ -154,4 +155,5 @@ def _summary(run: Run) -> dict[str, Any]:
         "methods": methods,
         "lacking": [name for name in asked if name not in methods and not audit.not_estimable],
         "not_estimable": audit.not_estimable,
+        "splits_not_estimable": audit.splits_not_estimable,
     }

@@ -102,26 +102,20 @@ def means_table(settings: list[Evidence]) -> Table | None:
     subsets = {"all settings": settings} if len(settings) > 1 else {}
     if unseen and len(unseen) < len(settings):
         subsets["without the tasks that Fusion was designed on"] = unseen
-    columns = [(metric, minus) for metric in _COMPARED for minus in ("", "arp")]
 
-    def row(subset: str, means: Estimates, method: str) -> Row:
-        keys = {"settings": subset, "method": method}
+    def row(subset: str, means: Estimates, metric: str, method: str) -> Row:
+        keys = {"settings": subset, "method": method, "metric": metric}
         return [Cell(method_label(method))] + [
-            sheet.cell(
-                _minus(means, method, metric, minus),
-                "+.3f" if minus else ".3f",
-                **keys,
-                metric=metric,
-                minus=minus,
-            )
-            for metric, minus in columns
+            sheet.cell(_minus(means, method, metric, minus), spec, **keys, minus=minus)
+            for minus, spec in (("", ".3f"), ("arp", "+.3f"))
         ]
 
     for subset, members in subsets.items():
         means = _means(members)
-        header = ["Method", *("minus ARP" if minus else METRICS[m] for m, minus in columns)]
         title = f"{subset[0].upper()}{subset[1:]}: {', '.join(each.name for each in members)}"
-        sheet.panel(title, header, controls_apart(list(means), partial(row, subset, means)))
+        for metric in _COMPARED:
+            rows = controls_apart(list(means), partial(row, subset, means, metric))
+            sheet.panel(title, ["Method", METRICS[metric], "minus ARP"], rows)
     shared = "Settings that share a task are drawn together. Each setting counts the same."
     return sheet.table(5, "The mean over settings, on the grouped folds.", INTERVALS, shared)
 
@@ -143,7 +137,7 @@ def added_value_table(settings: list[Evidence]) -> Table | None:
         sheet.panel(METRICS[metric], ["Setting", "Without", "With", "Difference"], rows)
     caption = (
         "What the run's hidden states add, on the grouped folds. One stack holds the task's state, "
-        "the transcript's counts and words, the self-report and the token probabilities. The other "
+        "the transcript's counts and words, the token probabilities and any self-report. The other "
         "holds Fusion's states too."
     )
     return sheet.table(6, caption, INTERVALS)
