@@ -159,11 +159,14 @@ def score(
     ] = False,
 ) -> None:
     """Print a line of {"id", "confidence"} for each run."""
+    from tqdm import tqdm
+
     from agent_confidence import own_runs
 
     with _plain_errors():
         for line in own_runs.score(runs, probe, method, log_format, sample, by_turn):
-            print(json.dumps(line), flush=True)
+            with tqdm.external_write_mode():  # Or the progress bar would share its line.
+                print(json.dumps(line), flush=True)
 
 
 @app.command()

@@ -82,7 +82,7 @@ def learning_figure(settings: list[Evidence]) -> Figure | None:
         axes.set(xscale="log", xlabel="Labelled episodes")
         axes.set_xticks(curve.index, map(str, curve.index))
         axes.xaxis.set_minor_locator(NullLocator())
-    figure.supylabel("AUROC: the folds' mean\nand its standard error", ha="center", x=0.03)
+    figure.supylabel("AUROC: mean of the folds ± s.e.")
     return _with_key(figure, panels)
 
 
@@ -162,6 +162,7 @@ def _with_key(figure: Figure, panels: list[Axes]) -> Figure:
         for axes in panels
         for handle, label in zip(*axes.get_legend_handles_labels(), strict=True)
     }
-    columns = min(len(key), int(figure.get_figwidth()) - 1)
+    rows = ceil(len(key) / (int(figure.get_figwidth()) - 1))
+    columns = ceil(len(key) / rows)
     figure.legend(key.values(), key, loc="outside upper center", ncols=columns, handlelength=3)
     return figure
