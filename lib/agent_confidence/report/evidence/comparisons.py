@@ -67,7 +67,7 @@ def grouped_table(settings: list[Evidence]) -> Table | None:
         INTERVALS,
         "A star marks an AUROC or Brier score that beats every other method and control, each by "
         "a paired interval. The last control holds Fusion's states, so it is no rival.",
-        "A probe with nothing to learn can score well below 0.5, as shuffled labels may show: its "
+        "A probe with nothing to learn can score far from 0.5, as shuffled labels may show: its "
         "folds get different base rates, and refitting adds noise that the intervals leave out.",
         *not_estimable_notes(settings),
     )
