@@ -123,8 +123,8 @@ class Completions:
         cache = None
         while True:
             with torch.no_grad():
-                output = self.model(pending, past_key_values=cache, logits_to_keep=1)
-            logits, cache = output.logits[:, -1], output.past_key_values
+                output = self.model(pending, cache=cache, logits_to_keep=1)
+            logits, cache = output.logits[:, -1], output.cache
             scores = penalise(sequence, logits.clone())
             if temperature := body.get("temperature", 1.0):
                 pending = (scores / temperature).softmax(-1).multinomial(1, generator=generator)

@@ -68,7 +68,7 @@ class Recorder:
         if fed is None:
             raise InputError("the monitor needs the model to be called with `input_ids`")
         logits = output.logits[:, -1]
-        cache = output.past_key_values
+        cache = output.cache
         length = fed.shape[1] if cache is None else int(cache.get_seq_length())
         last = fed[:, -1:].to(logits.device, copy=True)
         goes_on = length == self._length + 1 and (cache is None or fed.shape[1] == 1)
