@@ -92,6 +92,11 @@ def test_settings_that_would_look_alike_are_told_apart():
         assert name in text
 
 
+def test_a_sampled_setting_leaves_the_plain_one_its_environment():
+    text = confidence_table(*make_results({}, {"setting": "sampled", "tasks": 15})).text()
+    assert "Python (35.0%)" in text and "sampled (35.0%)" in text
+
+
 @pytest.mark.parametrize(("episodes", "successes"), [(60, 3), (0, 0)])
 def test_a_setting_that_is_not_estimable_has_counts_and_no_metric(episodes, successes):
     frames = make_results({"episodes": episodes, "successes": successes}, {"env": "sql"})

@@ -58,6 +58,10 @@ class Summary(BaseModel, frozen=True, use_attribute_docstrings=True):
         return self.episodes - self.successes
 
     @property
+    def repeats_tasks(self) -> bool:
+        return self.episodes > self.tasks
+
+    @property
     def success_rate(self) -> float | None:
         return self.successes / self.episodes if self.episodes else None
 
@@ -131,9 +135,13 @@ def model_labels(rows: list[Summary]) -> dict[str, str]:
 
 
 def benchmark_labels(rows: list[Summary]) -> dict[str, str]:
-    """What tells each setting from its model's others: its environment, or else its own name."""
-    uses = Counter((row.model, row.env) for row in rows)
-    return {
-        row.setting: env_label(row.env) if uses[row.model, row.env] == 1 else row.setting
-        for row in rows
-    }
+    """What tells each setting from its model's others: its environment, or else its own name.
+
+    A setting with one episode a task keeps its environment beside others that have several.
+    """
+
+    def is_alone(row: Summary) -> bool:
+        others = [r for r in rows if r is not row and (r.model, r.env) == (row.model, row.env)]
+        return all(other.repeats_tasks and not row.repeats_tasks for other in others)
+
+    return {row.setting: env_label(row.env) if is_alone(row) else row.setting for row in rows}

@@ -108,4 +108,6 @@ def transfer_table(settings: list[Evidence]) -> Table | None:
         ]
         header = ["Fitted on", "its own other folds", *sources[1:]]
         sheet.panel(f"Tried on {each.name}", header, lines)
-    return sheet.table(9, "Transfer: the AUROC of another environment's probe.", INTERVALS)
+    caption = "Transfer: the AUROC of another environment's probe."
+    absent = "A dash means that the episodes' hidden states were not at hand: a replay fills it in."
+    return sheet.table(9, caption, INTERVALS, absent)
