@@ -1,7 +1,7 @@
 """What the monitor adds to a plain `generate` loop, on the 360M model with the reference probe.
 
 One sequence and a short prompt are its worst case, since a pass is then at its cheapest. The two
-sides take turns, and each turn counts with its quickest time.
+sides take turns, and each token counts with its quickest time.
 """
 
 import time
@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 from transformers import AutoModelForCausalLM, AutoTokenizer
+from transformers.generation import BaseStreamer
 
 from agent_confidence import workspace
 from agent_confidence.monitor import Monitor, SavedProbe
@@ -17,22 +18,36 @@ from agent_confidence.monitor.recorder import Recorder
 from harness import report, timed
 
 QUESTIONS = ("Explain how binary search works.", "And when is it the wrong choice?")
-TOKENS, REPEATS = 48, 8
+TOKENS, REPEATS = 32, 24
+
+
+class Stopwatch(BaseStreamer):
+    def __init__(self) -> None:
+        self.times = [time.perf_counter()]
+
+    def put(self, value: Any) -> None:
+        self.end()
+
+    def end(self) -> None:
+        self.times.append(time.perf_counter())
 
 
 def converse(model: Any, tokenizer: Any, monitor: Monitor | None) -> list[float]:
-    """The seconds of each turn."""
+    """The seconds of each token, and of what follows a turn's last."""
     messages, seconds = [], []
     for question in QUESTIONS:
         messages.append({"role": "user", "content": question})
         inputs = tokenizer.apply_chat_template(
             messages, add_generation_prompt=True, return_tensors="pt"
         )
-        start = time.perf_counter()
-        output = model.generate(**inputs, min_new_tokens=TOKENS, max_new_tokens=TOKENS)
+        watch = Stopwatch()
+        output = model.generate(
+            **inputs, min_new_tokens=TOKENS, max_new_tokens=TOKENS, streamer=watch
+        )
         if monitor:
             monitor.update(output)
-        seconds.append(time.perf_counter() - start)
+        watch.end()
+        seconds += np.diff(watch.times).tolist()
         messages.append({"role": "assistant", "content": tokenizer.decode(output[0, -TOKENS:])})
     return seconds
 

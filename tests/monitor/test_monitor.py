@@ -14,7 +14,7 @@ from agent_confidence.errors import InputError
 from agent_confidence.features import METHODS, prefix_table
 from agent_confidence.models.decoder import Decoder
 from agent_confidence.models.replay import replay_on
-from agent_confidence.monitor import Monitor, SavedProbe
+from agent_confidence.monitor import Monitor, SavedProbe, recorder
 from agent_confidence.own_runs import view
 from agent_confidence.reading import Reader, ReaderParams
 from agent_confidence.rollout.agent import Agent
@@ -86,7 +86,10 @@ def scripted_pairs(whole):
 
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("method", ["arp", "fusion"])
-def test_each_sequence_of_a_batch_gets_its_offline_confidence(whole, model, method, device):
+def test_each_sequence_of_a_batch_gets_its_offline_confidence(
+    whole, model, method, device, monkeypatch
+):
+    monkeypatch.setattr(recorder, "_MOST_WAITING_LOGITS", 7 * model.config.vocab_size)
     pairs = list(scripted_pairs(whole))
     probe, passes = sensitive(whole, method, pairs), []
     live = {episode.id: [] for episode, _ in pairs}

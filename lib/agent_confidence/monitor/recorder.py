@@ -10,15 +10,26 @@ from agent_confidence.episode import TOP_K, Finish
 from agent_confidence.errors import InputError
 from agent_confidence.models.engine import Generation, Trace
 
+_MOST_WAITING_LOGITS = 2**20
 
-class Step(NamedTuple):
-    """One forward pass, or several joined along a second axis."""
 
-    fed: Tensor  # (batch,)
-    residuals: Tensor  # (batch, layers, width)
-    drift: Tensor  # (batch,)
-    top_ids: Tensor  # (batch, TOP_K)
-    top_logprobs: Tensor  # (batch, TOP_K)
+class Pass(NamedTuple):
+    """A forward pass at its last position. Summarising several at once costs less for each."""
+
+    fed: Tensor  # (batch, 1)
+    logits: Tensor  # (batch, 1, vocabulary)
+    column: Tensor  # (batch, all layers, width)
+
+
+class Steps(NamedTuple):
+    """What is kept of consecutive passes."""
+
+    fed: Tensor  # (batch, passes)
+    logprobs: Tensor  # (batch, passes)
+    top_ids: Tensor  # (batch, passes, TOP_K)
+    top_logprobs: Tensor  # (batch, passes, TOP_K)
+    residuals: Tensor  # (batch, passes, layers, width)
+    drift: Tensor  # (batch, passes)
 
 
 class Recording(NamedTuple):
@@ -41,9 +52,8 @@ class Recorder:
     def __init__(self, model: Any, layers: tuple[int, ...]) -> None:
         self._layers = layers
         self._column: list[Tensor] = []
-        self._steps: list[Step] = []
-        self._logprobs: list[Tensor] = []
-        self._pending = torch.empty(0)  # The log-probabilities of the token not yet seen.
+        self._waiting: list[Pass] = []
+        self._steps: list[Steps] = []
         self._length, self._ends_in_padding = 0, False
         blocks = model.base_model.layers
         self.hooks = ExitStack()
@@ -67,52 +77,58 @@ class Recorder:
         fed = args[0] if args else kwargs.get("input_ids")
         if fed is None:
             raise InputError("the monitor needs the model to be called with `input_ids`")
-        logits = output.logits[:, -1]
-        cache = output.cache
+        logits, cache = output.logits[:, -1:].clone(), output.cache
         length = fed.shape[1] if cache is None else int(cache.get_seq_length())
         last = fed[:, -1:].to(logits.device, copy=True)
         goes_on = length == self._length + 1 and (cache is None or fed.shape[1] == 1)
-        if self._steps and goes_on and len(fed) == len(self._steps[-1].fed):
-            self._logprobs.append(self._pending.gather(1, last)[:, 0])
-        else:  # A new generation begins.
-            self._steps, self._logprobs = [], []
+        if not (self._waiting and goes_on and len(fed) == len(self._waiting[-1].fed)):
+            self._waiting, self._steps = [], []  # A new generation begins.
             self._ends_in_padding = _ends_in_padding(kwargs)
+        elif len(self._waiting) * logits.numel() >= _MOST_WAITING_LOGITS:
+            self._steps.append(self._summarise(self._waiting, last))
+            self._waiting = []
         self._length = length
-        self._pending = logits.float().log_softmax(-1)
-        top = self._pending.topk(TOP_K)
-        states = torch.cat([each.to(logits.device) for each in self._column], dim=1).float()
-        path = states.diff(dim=1).norm(dim=-1).sum(dim=1).clamp(min=1e-30)
-        drift = (states[:, -1] - states[:, 0]).norm(dim=-1) / path
-        self._steps.append(
-            Step(last[:, 0], states[:, self._layers], drift, top.indices, top.values)
-        )
+        column = torch.cat([each.to(logits.device) for each in self._column], dim=1)
+        self._waiting.append(Pass(last, logits, column))
+
+    def _summarise(self, passes: list[Pass], next_token: Tensor) -> Steps:
+        fed = torch.cat([each.fed for each in passes], dim=1)
+        logprobs = torch.cat([each.logits for each in passes], dim=1).float().log_softmax(-1)
+        chosen = torch.cat([fed[:, 1:], next_token.to(fed.device)], dim=1)
+        top = logprobs.topk(TOP_K)
+        states = torch.stack([each.column for each in passes], dim=1).float()
+        path = states.diff(dim=2).norm(dim=-1).sum(dim=2).clamp(min=1e-30)
+        drift = (states[:, :, -1] - states[:, :, 0]).norm(dim=-1) / path
+        of_chosen = logprobs.gather(2, chosen[..., None])[..., 0]
+        return Steps(fed, of_chosen, top.indices, top.values, states[:, :, self._layers], drift)
 
     def take(self, sequences: Tensor) -> list[Recording]:
         """What led to the latest generation's (batch, prompt and reply) tokens. Given once."""
-        steps, self._steps = self._steps, []
-        if not steps:
+        waiting, steps, self._waiting, self._steps = self._waiting, self._steps, [], []
+        if not waiting:
             raise InputError("nothing was generated since the monitor was made or last asked")
         if self._ends_in_padding:
             raise InputError('pad the batch on the left: tokenizer.padding_side = "left"')
-        joined = Step(*(torch.stack(values, dim=1).cpu() for values in zip(*steps, strict=True)))
-        fits = tuple(sequences.shape) == (len(joined.fed), self._length + 1)
-        if not fits or not torch.equal(sequences[:, -len(steps) - 1 : -1].cpu(), joined.fed):
+        fed = torch.cat([each.fed for each in (*steps, *waiting)], dim=1).cpu()
+        batch, count = fed.shape
+        fits = tuple(sequences.shape) == (batch, self._length + 1)
+        if not fits or not torch.equal(sequences[:, -count - 1 : -1].cpu(), fed):
             raise InputError(
                 "these are not the sequences that the model has just generated, a token at a "
                 "pass. Give all that `generate` returned, prompts included, and use neither beam "
                 "search nor assisted decoding."
             )
-        last = self._pending.gather(1, sequences[:, -1:].to(self._pending.device))[:, 0]
-        logprobs = torch.stack([*self._logprobs, last], dim=1).tolist()
+        steps.append(self._summarise(waiting, sequences[:, -1:]))
+        joined = Steps(*(torch.cat(values, dim=1).cpu() for values in zip(*steps, strict=True)))
         return [
             Recording(
-                sequences[row, -len(steps) :].tolist(),
-                logprobs[row],
+                sequences[row, -count:].tolist(),
+                joined.logprobs[row].tolist(),
                 joined.top_ids[row].tolist(),
                 joined.top_logprobs[row].tolist(),
                 Trace(self._layers, joined.residuals[row].numpy(), joined.drift[row].numpy()),
             )
-            for row in range(len(sequences))
+            for row in range(batch)
         ]
 
 
