@@ -16,6 +16,7 @@ from agent_confidence.models.decoder import Decoder
 from agent_confidence.models.replay import replay_on
 from agent_confidence.monitor import Monitor, SavedProbe, recorder
 from agent_confidence.own_runs import view
+from agent_confidence.probing.saved import Linear
 from agent_confidence.reading import Reader, ReaderParams
 from agent_confidence.rollout.agent import Agent
 from agent_confidence.rollout.prompt import load_prompt
@@ -111,6 +112,22 @@ def test_each_sequence_of_a_batch_gets_its_offline_confidence(
         np.testing.assert_allclose(live[episode.id], probe.by_turn(episode, states), atol=1e-3)
     assert np.ptp(sum(live.values(), [])) > 0.2
     assert not any(block._forward_hooks for block in model.base_model.layers)
+
+
+def test_a_method_that_reads_the_drift_gets_it(whole, model):
+    episode, states = next(scripted_pairs(whole))
+    probe = SavedProbe.load(whole.folder, "ltd")
+    names, values = METHODS["ltd"].extract(episode, states)
+    weights = 50.0 * np.array(["drift" in name for name in names])
+    record = probe.record.model_copy(
+        update={"held_out": SavedProbe.load(whole.folder).record.held_out}
+    )
+    probe = replace(probe, record=record, live=Linear([values], [weights], 0.0))
+    turn = episode.turns[0]
+    prompt, reply = episode.token_ids[: turn.start], episode.token_ids[turn.start : turn.end]
+    with Monitor(model, chat().tokenizer, probe) as monitor:
+        confidence = monitor.update(generate(model, [prompt], 40, [reply]))
+    assert confidence == pytest.approx(probe.by_turn(episode, states)[:1], abs=1e-3)
 
 
 def test_a_probe_of_logs_reads_the_whole_message_as_the_reader_does(whole, model, tmp_path):

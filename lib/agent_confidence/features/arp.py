@@ -11,4 +11,4 @@ def mean_action_state(episode: Episode, states: States) -> Features:
     return state_features(actions.mean(axis=0, dtype=np.float64))
 
 
-METHOD = Method("arp", "ARP", mean_action_state, n_components=64, live=True)
+METHOD = Method("arp", "ARP", mean_action_state, n_components=64, live=True, reads_drift=False)

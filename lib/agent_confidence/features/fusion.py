@@ -75,4 +75,5 @@ METHOD = Method(
     reads_submit=True,
     shipped=False,
     live=True,
+    reads_drift=False,
 )

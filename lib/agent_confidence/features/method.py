@@ -47,6 +47,8 @@ class Method:
     """Whether its features are small enough to publish, and say nothing of the tasks' text."""
     live: bool = False
     """Whether it is also fitted on the beginnings of episodes, for the monitor."""
+    reads_drift: bool = True
+    """If not, the monitor watches only the stored layers, and gives it NaN for `states.drift`."""
 
     def extract(self, episode: Episode, states: States) -> Features:
         """The episode's features, checked to be finite."""

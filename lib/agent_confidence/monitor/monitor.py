@@ -11,6 +11,7 @@ import torch
 
 from agent_confidence.episode import Boundaries, Finish, States, Turn
 from agent_confidence.errors import InputError
+from agent_confidence.features import METHODS
 from agent_confidence.features.prefix import so_far
 from agent_confidence.models.chat import Chat
 from agent_confidence.models.engine import Generation, Request
@@ -60,7 +61,8 @@ class Monitor:
         if self._origin.tool_calls:
             warnings.warn(TOOL_CALLS_WARNING, stacklevel=2)
         self._histories: dict[Hashable, _History] = {}
-        self._recorder = Recorder(model, self._origin.layers)
+        with_drift = METHODS[self.probe.record.method].reads_drift
+        self._recorder = Recorder(model, self._origin.layers, with_drift)
 
     def update(
         self,

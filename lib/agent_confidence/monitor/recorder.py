@@ -18,7 +18,7 @@ class Pass(NamedTuple):
 
     fed: Tensor  # (batch, 1)
     logits: Tensor  # (batch, 1, vocabulary)
-    column: Tensor  # (batch, all layers, width)
+    column: Tensor  # (batch, watched layers, width)
 
 
 class Steps(NamedTuple):
@@ -49,17 +49,19 @@ class Recording(NamedTuple):
 class Recorder:
     """It changes nothing in the model, and leaves its tensors on the device until `take`."""
 
-    def __init__(self, model: Any, layers: tuple[int, ...]) -> None:
-        self._layers = layers
+    def __init__(self, model: Any, layers: tuple[int, ...], with_drift: bool) -> None:
+        blocks = model.base_model.layers
+        watched = range(len(blocks) + 1) if with_drift else sorted({0, *layers})
+        self._layers, self._with_drift = layers, with_drift
+        self._stored = [watched.index(layer) for layer in layers]
         self._column: list[Tensor] = []
         self._waiting: list[Pass] = []
         self._steps: list[Steps] = []
         self._length, self._ends_in_padding = 0, False
-        blocks = model.base_model.layers
         self.hooks = ExitStack()
         for hook in (
             blocks[0].register_forward_pre_hook(self._see_embedding),
-            *(block.register_forward_hook(self._see_block) for block in blocks),
+            *(blocks[layer - 1].register_forward_hook(self._see_block) for layer in watched[1:]),
             model.register_forward_hook(self._see_pass, with_kwargs=True),
         ):
             self.hooks.enter_context(hook)
@@ -99,8 +101,9 @@ class Recorder:
         states = torch.stack([each.column for each in passes], dim=1).float()
         path = states.diff(dim=2).norm(dim=-1).sum(dim=2).clamp(min=1e-30)
         drift = (states[:, :, -1] - states[:, :, 0]).norm(dim=-1) / path
+        drift = drift if self._with_drift else drift.fill_(torch.nan)
         of_chosen = logprobs.gather(2, chosen[..., None])[..., 0]
-        return Steps(fed, of_chosen, top.indices, top.values, states[:, :, self._layers], drift)
+        return Steps(fed, of_chosen, top.indices, top.values, states[:, :, self._stored], drift)
 
     def take(self, sequences: Tensor) -> list[Recording]:
         """What led to the latest generation's (batch, prompt and reply) tokens. Given once."""
