@@ -112,7 +112,7 @@ class Recorder:
             raise InputError("nothing was generated since the monitor was made or last asked")
         if self._ends_in_padding:
             raise InputError('pad the batch on the left: tokenizer.padding_side = "left"')
-        fed = torch.cat([each.fed for each in (*steps, *waiting)], dim=1).cpu()
+        fed = torch.cat([s.fed for s in steps] + [p.fed for p in waiting], dim=1).cpu()
         batch, count = fed.shape
         fits = tuple(sequences.shape) == (batch, self._length + 1)
         if not fits or not torch.equal(sequences[:, -count - 1 : -1].cpu(), fed):
