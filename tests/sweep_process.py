@@ -1,5 +1,6 @@
 """The command line as a real process, and ways to wait for what it does."""
 
+import signal
 import subprocess
 import sys
 
@@ -21,6 +22,8 @@ def start(*arguments):
         stderr=subprocess.STDOUT,
         text=True,
         start_new_session=True,
+        # Tests run as a background job ignore Ctrl-C, and their children would inherit that.
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     )
 
 
