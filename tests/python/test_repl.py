@@ -187,3 +187,12 @@ def test_a_box_killed_from_outside_is_a_harness_fault(method):
 def test_limits_too_low_for_python_are_refused_at_the_start():
     with pytest.raises(SetupError, match="limits"):
         PythonEnvironment(EnvParams(env="python", limits=Limits(memory_mb=1))).open()
+
+
+def test_a_write_under_way_when_the_disk_fills_is_not_charged_to_the_next_action(sandbox_name):  # noqa: F811
+    limits = Limits(file_mb=32, disk_mb=4)
+    params = EnvParams(env="python", sandbox=sandbox_name, limits=limits)
+    fill = "data = bytes(32 * 10**6)\nfor n in range(8): open(str(n), 'wb').write(data)"
+    with PythonEnvironment(params) as env, closing(env.start(TASK)) as session:
+        assert "disk is full" in session.step(fill).text
+        assert session.step("1") == Observation("1")

@@ -63,13 +63,15 @@ class Supervisor:
         processes.signal_all(signal.SIGCONT)
         stopped = self._watch(marker, seconds, max_bytes) if self.status is None else None
         processes.signal_all(signal.SIGSTOP)
-        used = files.written(self.mounts, self.born)
-        if used > self.allowance:
-            stopped = stopped or "disk"
-        if used < float("inf"):  # On a full disk, an action may still look and delete.
-            self.allowance = max(self.quota, used)
         if stopped or self.status is not None:
             self.kill()
+        used = files.written(self.mounts, self.born)
+        if used > self.allowance and not stopped:
+            stopped = "disk"
+            self.kill()
+            used = files.written(self.mounts, self.born)  # A write under way outlasts a pause.
+        if used < float("inf"):  # On a full disk, an action may still look and delete.
+            self.allowance = max(self.quota, used)
         end = self.unread.find(marker) if marker and self.status is None else -1
         length = end + len(marker) if end >= 0 else len(self.unread)
         if length > max_bytes:
