@@ -2,7 +2,8 @@
 defaults:
   model: HuggingFaceTB/SmolLM3-3B
   revision: fcdab600285a1a9288ed2b08a38e2499bb9cca79
-  dtype: float32
+  dtype: bfloat16 # The checkpoints' own. Slow on a CPU without AVX512-BF16 or AMX.
+  verify_episodes: 4
   archive: true
   token_layers: [0.75]
   max_observation_chars: 300
