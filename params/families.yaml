@@ -6,6 +6,8 @@ defaults:
   verify_episodes: 4
   archive: true
   token_layers: [0.75]
+  methods: [logprob, htc, ltd, arp, fusion, hindsight, attention, window,
+    difficulty, counts, tfidf, self_report, shuffled, combined, combined_states]
   max_observation_chars: 300
   max_turns: 4
   end_on_repeat: true

@@ -15,7 +15,7 @@ def named(method, episode, states=None):
 
 
 def test_the_built_in_methods_are_on_by_default_but_for_those_of_special_inputs():
-    on_request = ("transcript", "attention", "window")
+    on_request = ("transcript", "attention", "window", "hindsight")
     assert [name for name in BUILT_IN if name not in on_request] == DEFAULT_METHODS
 
 

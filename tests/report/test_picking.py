@@ -10,7 +10,7 @@ from agent_confidence.evaluation.result import Result
 from agent_confidence.evaluation.samples import describe_samples, picked, retry_curve
 from agent_confidence.evaluation.studies import fitted_on_quiet
 from agent_confidence.report.picking import best_of_n_table, retry_figure
-from agent_confidence.report.quiet import quiet_table
+from agent_confidence.report.quiet import quiet_figure, quiet_table
 from synthetic import dealt, make_episode, make_states, make_turn
 
 
@@ -89,6 +89,12 @@ def test_quiet_episodes_are_scored_alone_and_the_exploratory_settings_pooled_apa
     added = found["(mean)", "combined_states minus combined"]
     assert added == pytest.approx(np.mean(areas[2:]) - 0.5)
     assert [note for note in table.notes if note.startswith("loud is left out")]
+    new, exploratory = quiet_figure(results).axes
+    assert exploratory.get_title().endswith("2 settings, exploratory")
+    *_, among_quiet, among_all = (line.get_xdata()[0] for line in new.lines)
+    assert among_quiet == pytest.approx(np.mean(areas[2:]))
+    overall = [roc_auc_score(y, r.confidences()["combined_states"]) for r in results[2:4]]
+    assert among_all == pytest.approx(np.mean(overall))
 
 
 def test_a_probe_of_quiet_episodes_is_fitted_on_no_others():

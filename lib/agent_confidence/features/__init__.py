@@ -9,7 +9,17 @@ from pathlib import Path
 from typing import Any
 
 from agent_confidence.errors import InputError
-from agent_confidence.features import arp, attention, fusion, htc, logprob, ltd, transcript, window
+from agent_confidence.features import (
+    arp,
+    attention,
+    fusion,
+    hindsight,
+    htc,
+    logprob,
+    ltd,
+    transcript,
+    window,
+)
 from agent_confidence.features.base import Features, Method, in_parts, state_features
 from agent_confidence.features.controls import (
     combined,
@@ -54,6 +64,7 @@ METHODS: dict[str, Method] = {
         combined.WITH_STATES,
         attention.METHOD,
         window.METHOD,
+        hindsight.METHOD,
     )
 }
 """Every method by its name, in the order of the tables."""

@@ -22,6 +22,7 @@ FIRST_CODE = {
     "features/controls/self_report.py": "f54c36fc956d7334",
     "features/controls/tfidf.py": "e25a0bd90570651c",
     "features/fusion.py": "3a2963bbd8bd410a",
+    "features/hindsight.py": "85046aa52a4bb08d",
     "features/htc.py": "ec458efdf7da335c",
     "features/logprob.py": "13ffcef223c421b6",
     "features/ltd.py": "db2de4c5c29a5685",

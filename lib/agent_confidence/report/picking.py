@@ -15,7 +15,7 @@ from agent_confidence.report.sheet import DIFFERENCE, Sheet
 
 
 def best_of_n_table(settings: list[Result]) -> Table | None:
-    """Table 13: the success rate when each method picks one of a task's samples."""
+    """Table 14: the success rate when each method picks one of a task's samples."""
     sheet = Sheet()
     for each in _sampled(settings):
         rows, weights = each.population, draw_groups(each.population["group"])
@@ -41,7 +41,7 @@ def best_of_n_table(settings: list[Result]) -> Table | None:
             area = bootstrap(rows["success"], score, weights)["auroc"]
             sheet.cell("AUROC", None if name in ("random", "oracle") else area, figure="auroc")
     return sheet.table(
-        13,
+        14,
         "Picking one of a task's samples, by probes that were not fitted on that task.",
         "Ties are shared alike. The vote goes to the last output that most samples agree on; an "
         "error agrees with nothing. The oracle picks a success wherever there is one. The AUROC "

@@ -40,6 +40,7 @@ EVIDENCE = {
     "evidence/retry": picking.retry_frame,
     "intervals": comparisons.intervals_frame,
     "evidence/by_turn": decisions.by_turn_frame,
+    "figures/quiet": quiet.quiet_figure,
     "figures/grouped": studies.grouped_figure,
     "figures/layers": studies.layers_figure,
     "figures/learning": studies.learning_figure,

@@ -1,5 +1,6 @@
 """Figures with a panel for each setting. One is None where no setting has it."""
 
+from collections.abc import Collection
 from math import ceil
 
 import seaborn as sns
@@ -30,22 +31,28 @@ def grouped_figure(settings: list[Result]) -> Figure | None:
     return figure
 
 
-def draw_intervals(axes: Axes, own: Result, among: list[Result], metric: str, split: str) -> None:
-    """A row for each method that any of `among` has, and a line where guessing lies."""
-    owners = {method: each for each in among for method in each.methods}
+def method_rows(axes: Axes, among: list[Result], shown: Collection[str] = ()) -> dict[str, float]:
+    """Label a row for each method that any of `among` has, controls last, and give its place."""
+    owners = {m: each for each in among for m in each.methods if m in shown or not shown}
     controls = {method: each.is_control(method) for method, each in owners.items()}
     ordered = sorted(owners, key=controls.__getitem__)
     places = {method: index + 0.6 * controls[method] for index, method in enumerate(ordered)}
+    axes.set_yticks(list(places.values()), [wrap(owners[m].label(m), 24) for m in places])
+    axes.set_ylim(max(places.values()) + 0.6, -0.6)
+    axes.grid(axis="x", linewidth=0.3, color=BAND)
+    axes.tick_params(axis="y", length=0)
+    return places
+
+
+def draw_intervals(axes: Axes, own: Result, among: list[Result], metric: str, split: str) -> None:
+    """A row for each method that any of `among` has, and a line where guessing lies."""
+    places = method_rows(axes, among)
     base = base_rate_brier(own.population["success"].mean())
     axes.axvline({"auroc": 0.5, "brier": base, "ece": 0}[metric], color=GUIDE, linewidth=0.5)
     for method, estimates in own.estimates(split).items():
         (value, low, high), look = estimates[metric].interval(), method_look(method)
         axes.hlines(places[method], low, high, look.color)
         axes.plot(value, places[method], color=look.color, marker=look.marker, clip_on=False)
-    axes.set_yticks(list(places.values()), [wrap(owners[m].label(m), 24) for m in places])
-    axes.set_ylim(max(places.values()) + 0.6, -0.6)
-    axes.grid(axis="x", linewidth=0.3, color=BAND)
-    axes.tick_params(axis="y", length=0)
 
 
 @styled
