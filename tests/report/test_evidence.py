@@ -178,3 +178,10 @@ def test_the_fixed_turns_reach_as_far_as_long_episodes_do():
     [(_, panel)] = decisions.stopping_table([each]).panels
     assert list(panel.index[-4:]) == [f"After turn {turn}" for turn in (10, 15, 20, 30)]
     assert panel.loc["After turn 15", "Successes kept"] == "100.0%"
+
+
+def test_a_mean_comes_without_the_exploratory_settings_too():
+    seen, new = replace(made(arp=1), exploratory=True), made("new", seed=1, arp=2)
+    frame = comparisons.means_table([seen, new]).frame.query("metric == 'auroc'")
+    means = frame.set_index("settings")["estimate"]
+    assert means["without the exploratory settings"] == pytest.approx(area(new, "arp"))

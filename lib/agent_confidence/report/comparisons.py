@@ -79,14 +79,18 @@ def differences_table(settings: list[Result]) -> Table | None:
 
 
 def means_table(settings: list[Result]) -> Table | None:
-    """Table 5: the mean over the settings, with and without those that shaped `fusion`."""
+    """Table 5: the mean over the settings, with and without those that shaped our methods."""
     sheet, used = Sheet(), with_grouped(settings)
     notes = left_out_notes(settings, used, "its grouped split is not estimable")
     share = f"{len(used)} of {len(used) + len(notes)} settings" if notes else "all settings"
     subsets = [(share, "", used)] if len(used) > 1 else []
-    if 0 < len(unseen := [each for each in used if not each.on_design_tasks]) < len(used):
-        key = "without the tasks that Fusion was designed on"
-        subsets.append((key, f", {key}", unseen))
+    untouched = {
+        "without the tasks that Fusion was designed on": [s for s in used if not s.on_design_tasks],
+        "without the exploratory settings": [s for s in used if not s.exploratory],
+    }
+    subsets += [
+        (key, f", {key}", few) for key, few in untouched.items() if 0 < len(few) < len(used)
+    ]
     for key, remark, members in subsets:
         means, names = means_of(members), ", ".join(each.name for each in members)
         if rare := {each.label(m) for each in members for m in each.methods if m not in means}:
