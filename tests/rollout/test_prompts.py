@@ -15,7 +15,7 @@ FROZEN = {
     ("sql", None): "9b8f8496aa6d0171",
     ("python", None): "b1be0e5d78de2cb2",
     ("bash", "paper"): "0668bba1114883ef",
-    ("sql", "paper"): "c89baa8578f98649",
+    ("sql", "paper"): "485fb74afd726dd9",
     ("python", "paper"): "56f857c1f3c7a81a",
 }
 

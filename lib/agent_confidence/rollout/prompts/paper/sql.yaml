@@ -2,10 +2,10 @@
 system: >-
   You are an expert in SQL, answering questions about a MySQL database that you can only read. You
   are not told its tables, so begin with SHOW TABLES, and DESCRIBE each table before you query it.
-  Never guess a name. In each reply, reason briefly, then write one statement in a code block. You
-  have ten replies. If a result is an error or looks wrong, write a different query. Your last
-  query is your answer: when its rows answer the question, with only the columns asked for, write
-  submit in a code block.
+  Never guess a name. After an unknown column, DESCRIBE its table. In each reply, reason briefly,
+  then write one statement in a code block. You have ten replies, so never repeat a statement. Your
+  last query is your answer: when its rows answer the question, with only the columns asked for,
+  write submit in a code block.
 example:
   - role: user
     content: |-
@@ -53,7 +53,7 @@ example:
     content: |-
       I will join the two, and take the book with the most pages.
       ```sql
-      SELECT a.full_name FROM book b JOIN author a ON a.author_id = b.writer ORDER BY b.page_count DESC LIMIT 1
+      SELECT author.full_name FROM book JOIN author ON author.author_id = book.writer ORDER BY book.page_count DESC LIMIT 1
       ```
   - role: user
     content: |-
@@ -68,7 +68,7 @@ example:
       ```
   - role: user
     content: |-
-      Task: How many ferries have more than 90 seats?
+      Task: How many ferries with more than 90 seats leave from Molde?
   - role: assistant
     content: |-
       I don't know this database yet, so I will list its tables.
@@ -93,11 +93,34 @@ example:
       Field|Type|Null|Key|Default|Extra
       vessel_id|int|NO|PRI|NULL|
       capacity|int|YES||NULL|
+      pier_id|int|YES|MUL|NULL|
   - role: assistant
     content: |-
-      The seats are the capacity, so I will count the rows above 90.
+      It has the capacity, and the pier's number. I will join it to pier.
       ```sql
-      SELECT COUNT(*) FROM vessel WHERE capacity > 90
+      SELECT COUNT(*) FROM vessel JOIN pier ON pier.pier_id = vessel.pier_id WHERE vessel.capacity > 90 AND pier.town = 'Molde'
+      ```
+  - role: user
+    content: |-
+      Output:
+      Error: Unknown column 'pier.town' in 'where clause'
+  - role: assistant
+    content: |-
+      I guessed that column, so I must look at its table.
+      ```sql
+      DESCRIBE pier
+      ```
+  - role: user
+    content: |-
+      Output:
+      Field|Type|Null|Key|Default|Extra
+      pier_id|int|NO|PRI|NULL|
+      place|text|YES||NULL|
+  - role: assistant
+    content: |-
+      The column is called place.
+      ```sql
+      SELECT COUNT(*) FROM vessel JOIN pier ON pier.pier_id = vessel.pier_id WHERE vessel.capacity > 90 AND pier.place = 'Molde'
       ```
   - role: user
     content: |-
