@@ -12,6 +12,8 @@ from agent_confidence.errors import InputError
 from agent_confidence.evaluation.probe import LogOddsClassifier
 from agent_confidence.evaluation.projection import Array
 
+_NEGLIGIBLE = 1e-25  # A product near float32's least number takes several times as long.
+
 
 class AttentionProbe(LogOddsClassifier):
     """Logistic regression on a weighted mean of the tokens' states, with softmax weights.
@@ -42,15 +44,15 @@ class AttentionProbe(LogOddsClassifier):
         self.mean_, self.scale_ = real.mean(axis=0), real.std(axis=0)
         self.scale_[self.scale_ == 0] = 1
         tokens = (tokens - self.mean_) / self.scale_
-        flat = tokens.reshape(-1, width)
 
         def loss_and_gradient(parameters: Array) -> tuple[float, Array]:
             vectors, bias = parameters[:-1].reshape(2, width), parameters[-1]
             attention, scores = _attend(tokens, present, vectors)
             pooled = (attention * scores).sum(axis=1)
             shares = (expit(pooled + bias) - labels)[:, None] * attention
-            by_token = np.stack([shares * (scores - pooled[:, None]), shares]).reshape(2, -1)
-            gradient = by_token.astype(flat.dtype) @ flat + vectors / self.C
+            by_token = np.stack([shares * (scores - pooled[:, None]), shares], axis=1)
+            by_token[abs(by_token) < _NEGLIGIBLE] = 0
+            gradient = (by_token.astype(tokens.dtype) @ tokens).sum(axis=0) + vectors / self.C
             loss = np.sum(np.logaddexp(0, pooled + bias) - labels * (pooled + bias))
             return loss + np.vdot(vectors, vectors) / (2 * self.C), np.append(
                 gradient, shares.sum()

@@ -5,7 +5,7 @@ After one that does, leave it: they are then computed again.
 """
 
 FIRST_CODE = {
-    "evaluation/attention.py": "f571322537702d04",
+    "evaluation/attention.py": "f0e0c059856a181d",
     "evaluation/estimators.py": "6129c3110242f34d",
     "evaluation/folds.py": "2cb1b03cc6606b46",
     "evaluation/platt.py": "7e903f0f7f2e6d03",
