@@ -57,8 +57,8 @@ def test_published_states_stand_in_for_the_states(changed):
     assert to_do(run) == "04_features"
     finish(run)
     whole = ac.load(run.folder)
-    lower, moved = next(whole.pairs())[1].layers[-2], ac.method("arp", layer=-2, pooling="last")
-    views = [(-1, "action", "mean"), (lower, "observation", "first"), (-2, "action_mean", "mean")]
+    lower, moved = next(whole.pairs())[1].layers[-2], ac.method("arp", layer=-2)
+    views = [(-1, "action", "mean"), (lower, "observation", "first"), (-2, "action", "mean")]
     expected, table = [whole.states(*view) for view in views], whole.features(moved)
     shutil.rmtree(run.store().folder / "states.zarr")
 
@@ -68,7 +68,9 @@ def test_published_states_stand_in_for_the_states(changed):
     np.testing.assert_array_equal(data[3:5].states(), data.states()[3:5])
     pd.testing.assert_frame_equal(data.features(moved), table, rtol=1e-3, atol=1e-6)
     for absent in [(-3, "action", "mean"), (-1, "reasoning", "mean"), (-1, "action", "all")]:
-        with pytest.raises(InputError, match="only some states are published.*'action', 'last'"):
+        with pytest.raises(
+            InputError, match="only some states are published.*'observation', 'first'"
+        ):
             data.states(*absent)
     with pytest.raises(InputError, match="no hidden states here.*the few that are published"):
         data.features("fusion")

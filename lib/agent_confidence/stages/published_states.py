@@ -12,18 +12,23 @@ from agent_confidence.features.base import numbered
 from agent_confidence.store.features import read_features, write_features
 
 FILE = "features/states.safetensors"
-VIEWS = [("action", "mean"), ("action", "last"), ("action_mean", "mean"), ("observation", "first")]
-"""The `at` and `turns` of `Dataset.states`. The verdict is added where it is kept."""
-TOP_LAYERS = 2
+VIEWS = [
+    (-1, "action", "mean"),
+    (-2, "action", "mean"),
+    (-2, "observation", "first"),
+    (-2, "verdict", "mean"),
+]
+"""The `layer`, `at` and `turns` of `Dataset.states`."""
 
 
 def write_published(path: Path, data: Dataset) -> None:
     _, first = next(data.pairs())
-    views = VIEWS + [("verdict", "mean")] * (first.verdict is not None)
+    top = first.layers[-2:]
+    views = [(top[max(layer, -len(top))], at, turns) for layer, at, turns in VIEWS]
     parts = {
         f"{layer}/{at}/{turns}": pd.DataFrame(data.states(layer, at, turns), data.episodes.index)
-        for layer in first.layers[-TOP_LAYERS:]
-        for at, turns in views
+        for layer, at, turns in views
+        if at != "verdict" or first.verdict is not None
     }
     table = pd.concat([part.add_prefix(f"{name}/") for name, part in parts.items()], axis=1)
     if (largest := table.abs().max(axis=None)) > np.finfo(np.float16).max:
@@ -35,13 +40,13 @@ def read_published(path: Path, layer: int, at: str, turns: str | int) -> pd.Data
     """A row an episode. What the file lacks is refused, with a list of what it has."""
     table = read_features(path)
     columns = dict(part_columns(list(table.columns)))
-    layers, places, poolings = zip(*(name.split("/") for name in columns), strict=True)
-    held = [int(each) for each in dict.fromkeys(layers)]
+    views = [name.split("/") for name in columns]
+    held = sorted({int(each) for each, *_ in views})
     name = f"{held[layer] if layer in range(-len(held), 0) else layer}/{at}/{turns}"
     if name not in columns:
-        views = ", ".join(map(repr, dict.fromkeys(zip(places, poolings, strict=True))))
+        listed = ", ".join(f"({each}, {place!r}, {pooling!r})" for each, place, pooling in views)
         raise NotStored(
-            f"only some states are published: layers {held}, with `at` and `turns` as in {views}. "
+            f"only some states are published, with `layer`, `at` and `turns` as in {listed}. "
             "`data.rebuild()` makes the rest, by replaying the episodes through the model."
         )
     view = table.iloc[:, columns[name]].astype(np.float32)

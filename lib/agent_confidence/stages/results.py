@@ -135,7 +135,7 @@ def publish(runs: Sequence[Run], force: bool = False) -> list[Path]:
             require_free(folder, files_in(staged), before.files)
             names = move_in(staged, folder, before.files)
         write_record(folder / "contents.json", Contents(settings=outcomes(runs), files=names))
-    return [folder / name for name in read_contents(runs[0].out).files]
+    return [folder / name for name in read_contents(runs[0].out).files if (folder / name).exists()]
 
 
 def require_own_folder(runs: Sequence[Run]) -> None:

@@ -301,9 +301,13 @@ def read_contents(out: Path) -> Contents:
 
 
 def is_current(runs: Sequence[Run]) -> bool:
-    """Whether `results/` is there, and was made from the finished settings as they are now."""
+    """Whether `results/` is there, and was made from the finished settings as they are now.
+
+    Of the reference run's, git keeps the numbers, but not every drawing of them.
+    """
     contents = read_contents(runs[0].out)
-    intact = all((runs[0].out / "results" / name).exists() for name in contents.files)
+    needed = [name for name in contents.files if name.endswith(".csv") or not runs[0].is_reference]
+    intact = all((runs[0].out / "results" / name).exists() for name in needed)
     return bool(contents.files) and intact and contents.settings == outcomes(runs)
 
 
