@@ -59,7 +59,7 @@ def logprob_gaps(
 
 
 def state_gap(episode: Episode, live: States, replayed: States) -> float:
-    return distance(_vectors(episode, live), _vectors(episode, replayed))
+    return max(map(distance, _parts(episode, live), _parts(episode, replayed)))
 
 
 def distance(ours: NDArray[np.float32], theirs: NDArray[np.float32]) -> float:
@@ -69,13 +69,17 @@ def distance(ours: NDArray[np.float32], theirs: NDArray[np.float32]) -> float:
 
 
 def all_finite(episode: Episode, states: States) -> bool:
-    return bool(np.isfinite(_vectors(episode, states)).all() and np.isfinite(states.drift).all())
+    return all(np.isfinite(part).all() for part in (*_parts(episode, states), states.drift))
 
 
-def _vectors(episode: Episode, states: States) -> NDArray[np.float32]:
-    """(vectors, width): all but those of the boundaries that a turn lacks."""
+def _parts(episode: Episode, states: States) -> list[NDArray[np.float32]]:
+    """Arrays of vectors: all but those of the boundaries that a turn lacks.
+
+    A layer's token states are one vector. Half precision moves a rare token far, so judging each
+    alone would exclude the longest episodes, which fail most often.
+    """
     present = [[at is not None for at in turn.boundaries.positions()] for turn in episode.turns]
     parts = [states.residuals[np.array(present)], states.action_means]
     parts += [] if states.verdict is None else [states.verdict]
-    parts += map(states.tokens.read, states.tokens.layers) if states.tokens else []
-    return np.concatenate([part.reshape(-1, part.shape[-1]) for part in parts])
+    tokens = states.tokens
+    return parts + ([tokens.read(layer).ravel() for layer in tokens.layers] if tokens else [])
