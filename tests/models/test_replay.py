@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 
-from agent_confidence.episode import Boundary
+from agent_confidence.episode import Boundary, TokenStates
 from agent_confidence.errors import HarnessFault
 from agent_confidence.models import agreement
 from agent_confidence.models.engine import Layers, Passage
@@ -136,6 +136,20 @@ def test_the_gaps_of_a_worked_example():
     states = make_states(episode)
     longer = replace(states, action_means=states.action_means * 1.5)
     assert agreement.state_gap(episode, longer, states) == pytest.approx(0.5)
+
+
+def test_one_stray_token_counts_for_little_and_a_shift_for_much():
+    episode, rows = make_episode(), np.eye(100, dtype=np.float32)
+
+    def with_tokens(values):
+        tokens = TokenStates((2,), np.arange(100), values[:, None])
+        return replace(make_states(episode), tokens=tokens)
+
+    stray, exact = rows.copy(), with_tokens(rows)
+    stray[7, 0] = 0.4
+    assert agreement.state_gap(episode, with_tokens(stray), exact) == pytest.approx(0.04)
+    shifted = with_tokens(np.roll(rows, 1, axis=0))
+    assert agreement.state_gap(episode, shifted, exact) == pytest.approx(2**0.5)
 
 
 def test_only_a_missing_boundary_may_be_not_a_number():
