@@ -109,10 +109,10 @@ def quiet_figure(settings: list[Result]) -> Figure | None:
             axes.plot(value, places[method], "o", color=color, zorder=3)
             value = overall[method]["auroc"].interval()[0]
             axes.plot(value, places[method], "o", color=color, markerfacecolor="white")
-    axes.plot([], [], "o-", color="black", label="Episodes that show no error, with 95% interval")
+    axes.plot([], [], "o-", color="black", label="Episodes that show no error")
     axes.plot([], [], "o", color="black", markerfacecolor="white", label="All episodes")
     axes.set_xlim(right=1)
-    figure.supxlabel("Mean AUROC for success, on grouped folds. Controls are grey.")
+    figure.supxlabel("Mean AUROC on grouped folds, with 95% intervals. Controls are grey.")
     return style.with_key(figure)
 
 
