@@ -49,6 +49,12 @@ def test_evaluate_gives_the_stored_predictions():
     np.testing.assert_allclose(both["confidence_x"], both["confidence_y"], atol=0.01)
 
 
+def test_the_published_states_are_those_behind_arp():
+    data = ac.load(REFERENCE / "3b-sql")
+    np.testing.assert_allclose(data.states(), data.features("arp"), rtol=1e-3, atol=1e-6)
+    assert data.states(-2, "verdict").shape == (400, 2048)
+
+
 def test_the_results_are_those_of_the_finished_settings():
     assert FINISHED and results.is_current(RUNS)
 
