@@ -65,7 +65,7 @@ def test_a_second_fit_replaces_only_its_own_files_once_it_is_whole(
         (out / ".fit").write_text("")
         (out / "probes/transcript").rename(out / "probes/arp")
         (out / "dataset.json").rename(out / "fitted_runs.json")
-        for newer in [*out.glob("figures/learning.*"), *out.glob("evidence/quiet.*")]:
+        for newer in [*out.glob("figures/learning.*"), *out.glob("*/quiet.*")]:
             newer.unlink()
     mine = {"notes.txt", "figures/mine.png", "probes/best/probe.json", "evidence/grouped.xlsx"}
     for name in mine:

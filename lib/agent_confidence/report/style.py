@@ -62,8 +62,10 @@ _PAPER_LOOKS = {
     "ltd": Look("#009E73", "D", "--"),
     "arp": Look("#0072B2", "o", "-"),
 }
-_OTHER_COLORS = ("#D55E00", "#CC79A7", "#56B4E9", "#882255", "#999933", "#000000", "#44AA99")
-_OTHER_MARKERS = ("^", "P", "X", "*", "p", "<", ">")
+_OTHER_COLORS = (
+    "#D55E00", "#CC79A7", "#56B4E9", "#882255", "#999933", "#000000", "#44AA99", "#AA4499",
+)  # fmt: skip
+_OTHER_MARKERS = ("^", "P", "X", "*", "p", "<", ">", "h")
 OUTCOMES = {1: ("Success", "#332288"), 0: ("Failure", "#CC6677")}
 
 
