@@ -122,6 +122,7 @@ def test_a_setting_that_is_left_out_is_named_with_the_reason(tmp_path):
         shutil.copytree(REFERENCE / name, tmp_path / name, ignore=shutil.ignore_patterns("local"))
     (tmp_path / "1.7b-bash/done/03_audit.json").unlink()
     [result] = results.evidence(runs := open_runs("cpu", tmp_path))
+    assert result.exploratory  # A copy pools its settings as the original does.
     assert result.left_out["1.7b-bash"] == "03_audit is not finished"
     assert "1.7b-bash is left out: 03_audit is not finished" in results.summary(runs)
 

@@ -17,6 +17,7 @@ from agent_confidence.report.decisions import RECALL, threshold_notes
 from agent_confidence.report.results import write_evidence, write_results
 from agent_confidence.stages.audit import read_audit
 from agent_confidence.stages.loading import dataset, read_population
+from agent_confidence.stages.params_file import load_params
 from agent_confidence.stages.probes import read_predictions, read_study
 from agent_confidence.stages.run import (
     PROBES,
@@ -37,7 +38,7 @@ from agent_confidence.store.files import (
     staging,
     write_record,
 )
-from agent_confidence.workspace import NOTEBOOKS, REFERENCE
+from agent_confidence.workspace import NOTEBOOKS, REFERENCE, ROOT
 
 _SWITCHES = (
     "show_schema", "end_on_repeat", "no_action_submits", "reply_start", "max_turns", "stop_recall",
@@ -102,7 +103,7 @@ def evidence(runs: Sequence[Run], recall: float = RECALL) -> list[Result]:
             left_out=missing,
             on_quiet=read_study(run, "quiet"),
             shuffles=read_study(run, "shuffles"),
-            exploratory=run.is_reference and "SmolLM2" in run.setting.model,
+            exploratory=_is_exploratory(run),
         )
         for run in ready
     ]
@@ -187,6 +188,14 @@ def switches(setting: Setting) -> str:
     """How the setting departs from the paper's protocol."""
     changed = setting.model_dump(include=set(_SWITCHES), exclude_defaults=True)
     return ", ".join(key if value is True else f"{key}={value!r}" for key, value in changed.items())
+
+
+def _is_exploratory(run: Run) -> bool:
+    """The reference run's SmolLM2 settings shaped our methods, in whichever folder they lie."""
+    if "SmolLM2" not in run.setting.model:
+        return False
+    ours = load_params(ROOT / "params/cpu.yaml").settings
+    return run.is_reference or run.setting in ours
 
 
 def _population(run: Run) -> pd.DataFrame:
