@@ -38,7 +38,7 @@ from agent_confidence.store.files import (
     staging,
     write_record,
 )
-from agent_confidence.workspace import NOTEBOOKS, REFERENCE, ROOT
+from agent_confidence.workspace import NOTEBOOKS, PARAMS, REFERENCE
 
 _SWITCHES = (
     "show_schema", "end_on_repeat", "no_action_submits", "reply_start", "max_turns", "stop_recall",
@@ -194,7 +194,7 @@ def _is_exploratory(run: Run) -> bool:
     """The reference run's SmolLM2 settings shaped our methods, in whichever folder they lie."""
     if "SmolLM2" not in run.setting.model:
         return False
-    ours = load_params(ROOT / "params/cpu.yaml").settings
+    ours = load_params(PARAMS / "cpu.yaml").settings
     return run.is_reference or run.setting in ours
 
 
