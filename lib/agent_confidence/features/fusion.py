@@ -32,8 +32,7 @@ def state_parts(episode: Episode, states: States) -> dict[str, Computed]:
         "last_end": ends[last_action],
         "last_tokens": means[last_action],
     }
-    upper = 2 * np.array(states.layers) >= states.layers[-1]
-    return {"context": _across_layers(context, upper), "actions": _across_layers(actions, upper)}
+    return {"context": across_layers(context, states), "actions": across_layers(actions, states)}
 
 
 def probability_parts(episode: Episode, states: States) -> dict[str, Computed]:
@@ -44,15 +43,19 @@ def probability_parts(episode: Episode, states: States) -> dict[str, Computed]:
     return {"trajectory": htc.trajectory_confidence(episode, states), "sureness": sureness}
 
 
-def _across_layers(views: dict[str, NDArray[np.float32]], kept: NDArray[np.bool_]) -> Features:
-    """Each (layers, width) view as the sum of the kept layers' directions.
+def across_layers(views: dict[str, NDArray[np.float32]], states: States) -> Features:
+    """Each (layers, width) view as the sum of the upper layers' directions.
 
     The stream grows with depth, so without norming the last layer would drown the others.
     """
-    values = np.stack(list(views.values()))[:, kept]
-    directions = values / (np.linalg.norm(values, axis=-1, keepdims=True) + EPSILON)
+    upper = 2 * np.array(states.layers) >= states.layers[-1]
+    values = np.stack(list(views.values()))[:, upper]
     names = sum((numbered(view, values.shape[-1]) for view in views), ())
-    return Features(names, directions.sum(axis=1).ravel())
+    return Features(names, directions(values).sum(axis=1).ravel())
+
+
+def directions(vectors: NDArray[np.float32]) -> NDArray[np.float32]:
+    return vectors / (np.linalg.norm(vectors, axis=-1, keepdims=True) + EPSILON)
 
 
 def _sureness(turn: Turn) -> dict[str, float]:

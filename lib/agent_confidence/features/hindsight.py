@@ -4,7 +4,6 @@ Its design is frozen: docs/method.md says on which episodes it was chosen.
 """
 
 import numpy as np
-from numpy.typing import NDArray
 
 from agent_confidence.episode import Episode, States
 from agent_confidence.features import fusion
@@ -17,8 +16,7 @@ from agent_confidence.features.summaries import EPSILON
 def verdict_state(states: States) -> Features:
     """Zeros where the model was not asked, as when no room was left for the question."""
     verdict = np.zeros_like(states.action_means[0]) if states.verdict is None else states.verdict
-    upper = 2 * np.array(states.layers) >= states.layers[-1]
-    return state_features(_directions(verdict[upper]).sum(axis=0))
+    return fusion.across_layers({"state": verdict}, states)
 
 
 def surprised_state(episode: Episode, states: States) -> Features:
@@ -27,11 +25,7 @@ def surprised_state(episode: Episode, states: States) -> Features:
     for turn in episode.turns:
         surprise[turn.start : turn.end] = np.negative(turn.logprobs)
     weights = surprise[tokens.positions]
-    return state_features(weights @ _directions(tokens.read()) / (weights.sum() + EPSILON))
-
-
-def _directions(rows: NDArray[np.float32]) -> NDArray[np.float32]:
-    return rows / (np.linalg.norm(rows, axis=-1, keepdims=True) + EPSILON)
+    return state_features(weights @ fusion.directions(tokens.read()) / (weights.sum() + EPSILON))
 
 
 def hindsight(episode: Episode, states: States) -> Features:

@@ -52,8 +52,9 @@ def _pools(settings: list[Result]) -> dict[str, list[Result]]:
 
 def quiet_table(settings: list[Result]) -> Table | None:
     """Table 13: the AUROC among quiet episodes, and what the states add there."""
-    sheet, (used, notes) = Sheet(), _estimable(settings)
-    pools = _pools(used := [*map(among_quiet, used)])
+    estimable, notes = _estimable(settings)
+    sheet, used = Sheet(), [*map(among_quiet, estimable)]
+    pools = _pools(used)
     for key, members in pools.items():
         if len(members) > 1:
             sheet.panel(f"The mean of {', '.join(each.name for each in members)}", setting=key)

@@ -194,8 +194,7 @@ def _is_exploratory(run: Run) -> bool:
     """The reference run's SmolLM2 settings shaped our methods, in whichever folder they lie."""
     if "SmolLM2" not in run.setting.model:
         return False
-    ours = load_params(PARAMS / "cpu.yaml").settings
-    return run.is_reference or run.setting in ours
+    return run.is_reference or run.setting in load_params(PARAMS / "cpu.yaml").settings
 
 
 def _population(run: Run) -> pd.DataFrame:
