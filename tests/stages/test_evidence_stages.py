@@ -1,5 +1,6 @@
 """Every method, split and study, as the sweep runs them."""
 
+import math
 import shutil
 from dataclasses import replace
 
@@ -9,6 +10,7 @@ import pytest
 import agent_confidence as ac
 from agent_confidence import workspace
 from agent_confidence.own_runs import view
+from agent_confidence.report.generalisation import transfer_table
 from agent_confidence.stages import features, probes, results
 from agent_confidence.stages.run import Run, open_run
 from agent_confidence.stages.transfer import transfer_to
@@ -68,19 +70,55 @@ def test_a_published_folder_refits_what_it_can_and_gives_the_same_results(
     pd.testing.assert_frame_equal(results.evidence([run, other])[0].transfer, transfer)
 
 
-def test_a_probe_is_transferred_with_the_options_that_it_was_fitted_with(copy):
-    run = copy()
-    shutil.copytree(run.folder, run.out / "other")
+def with_arp_elsewhere(run, bias=0):
+    """Another environment's setting, and the confidence that its ARP gives each episode here."""
     other = Run(run.setting.model_copy(update={"name": "other", "env": "bash"}), run.out)
+    shutil.copytree(run.folder, other.folder, dirs_exist_ok=True)
     data = ac.load(run.folder)
     probe = ac.fit(data, ac.method("arp", boundary="observation", pooling="first"), live=False)
     # The toy's states say nothing of success, so that a fit may leave every weight at 0.
     weights = [probe.whole.weights[0] + 1]
-    probe = replace(probe, whole=probe.whole._replace(weights=weights))
+    probe = replace(probe, whole=probe.whole._replace(weights=weights, bias=bias))
     probe.save(other.folder / "probes/arp")
-    found = transfer_to(run, [other]).query("method == 'arp'")["confidence"]
-    expected = [probe.confidence(*pair) for pair in data.pairs()]
-    assert list(found) == pytest.approx(expected, abs=1e-6)
+    return other, [probe.confidence(*pair) for pair in data.pairs()]
+
+
+def transferred_arp(run, other):
+    return transfer_to(run, [other]).query("method == 'arp'")
+
+
+def test_a_probe_is_transferred_with_the_options_that_it_was_fitted_with(copy):
+    run = copy()
+    other, expected = with_arp_elsewhere(run)
+    assert list(transferred_arp(run, other)["confidence"]) == pytest.approx(expected, abs=1e-6)
+
+
+@pytest.mark.parametrize("bias", [-1000, 1000])
+def test_a_transferred_probe_that_saturates_keeps_its_auroc(copy, bias):
+    run = copy()
+
+    def area(bias):
+        transfer = transferred_arp(run, with_arp_elsewhere(run, bias)[0])
+        table = transfer_table([replace(results.evidence([run])[0], transfer=transfer)])
+        return table.frame.query("source == 'other'")["estimate"].item()
+
+    assert area(bias) == area(0) != 0.5
+
+
+def test_stored_confidences_are_used_unless_rounding_tied_them(copy):
+    run = copy()
+    other, expected = with_arp_elsewhere(run)
+    episodes = transferred_arp(run, other)["episode"]
+    (path,) = run.folder.glob("transfer/other/arp.*")
+
+    def given(confidence):
+        pd.DataFrame({"episode": episodes, "confidence": confidence}).to_csv(path, index=False)
+        return transferred_arp(run, other)
+
+    assert list(given(0.75)["log_odds"]) == pytest.approx([math.log(3)] * 30)
+    assert list(given(0.0)["confidence"]) == pytest.approx(expected, abs=1e-6)
+    as_published(run)
+    assert given(1.0).empty and path.exists()
 
 
 @pytest.mark.parametrize(

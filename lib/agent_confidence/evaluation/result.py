@@ -61,7 +61,8 @@ class Result:
     layers: pd.DataFrame = field(default_factory=pd.DataFrame)
     learning: pd.DataFrame = field(default_factory=pd.DataFrame)
     transfer: pd.DataFrame = field(default_factory=pd.DataFrame)
-    """Other settings' probes on these episodes: `source`, `method`, `episode`, `confidence`."""
+    """Other settings' probes on these episodes: `source`, `method`, `episode`, `confidence` and
+    `log_odds`."""
     thresholds: Sequence[str] = ()
     """What its saved probe can guarantee, in words."""
     left_out: Mapping[str, str] = field(default_factory=dict)

@@ -84,8 +84,9 @@ def transfer_table(settings: list[Result]) -> Table | None:
         population, weights = each.population, draw_groups(each.population["group"])
         found = {(each.name, m): own["auroc"] for m, own in each.estimates("grouped").items()}
         for key, rows in each.transfer.groupby(["source", "method"], sort=False):
-            confidence = rows.set_index("episode")["confidence"][population["episode"]]
-            found[key] = bootstrap(population["success"], confidence, weights)["auroc"]
+            rows = rows.set_index("episode").loc[population["episode"]]
+            ranks = rows["log_odds" if "log_odds" in rows else "confidence"].rank(pct=True)
+            found[key] = bootstrap(population["success"], ranks, weights)["auroc"]
         sheet.panel(f"Tried on {each.name}", "Fitted on", setting=each.name, source=None)
         for method in each.transfer["method"].unique():
             sheet.row(each.label(method), method=method)
