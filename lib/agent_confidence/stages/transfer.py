@@ -1,7 +1,6 @@
 """Each setting's saved probes, tried on the same model's episodes in the other environments."""
 
 from collections.abc import Sequence
-from pathlib import Path
 
 import pandas as pd
 from scipy.special import expit, logit
@@ -40,7 +39,7 @@ def _predictions(source: Run, target: Run, method: str) -> pd.DataFrame | None:
     probe = SavedProbe.load(source.folder, method)
     folder = target.folder / "transfer" / source.setting.name
     path = folder / f"{method}.{digest(probe.record.weights, target.outcome(FEATURES))}.csv"
-    if not path.exists() or _tied_by_rounding(path):
+    if not path.exists() or _tied_by_rounding(rows := read_csv(path)):
         try:
             table = open_data(target).features(probe.method)  # With the options it was fitted with.
         except NotStored:
@@ -50,13 +49,13 @@ def _predictions(source: Run, target: Run, method: str) -> pd.DataFrame | None:
         for outdated in folder.glob(f"{method}.{'[0-9a-f]' * 16}.csv"):
             outdated.unlink()
         write_text(path, csv_text(pd.DataFrame({"episode": table.index, "log_odds": log_odds})))
-    rows = read_csv(path).assign(method=method)
+        rows = read_csv(path)
+    rows = rows.assign(method=method)
     if "log_odds" in rows:
         return rows.assign(confidence=expit(rows["log_odds"]))
     return rows.assign(log_odds=logit(rows["confidence"]))
 
 
-def _tied_by_rounding(path: Path) -> bool:
+def _tied_by_rounding(rows: pd.DataFrame) -> bool:
     """A file of the first format has confidences to seven places, and no log-odds."""
-    rows = read_csv(path)
     return "log_odds" not in rows and rows["confidence"].isin([0, 1]).sum() > 1
