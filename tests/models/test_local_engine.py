@@ -10,6 +10,7 @@ from agent_confidence.errors import HarnessFault
 from agent_confidence.models.decoder import Decoder
 from agent_confidence.models.engine import Request, Stop
 from agent_confidence.models.fast import engine as fast_engine
+from agent_confidence.models.fast.attention import KVCache
 from agent_confidence.models.fast.engine import draft
 from agent_confidence.models.local import open_local_engine
 from polling import eventually
@@ -197,6 +198,24 @@ def test_a_small_budget_holds_and_changes_no_result(monkeypatch):
         results = run_together(engine)
     assert max(step[0][1] for step in steps) <= 450
     assert_as_transformers_gives(results, random_model())
+
+
+def test_the_copy_of_a_growing_cache_counts_towards_the_budget(monkeypatch):
+    peaks, resize = [], KVCache.resize
+
+    def recorded(cache, capacity):
+        held = sum(conversation.reserved for conversation in engine._conversations)
+        if held > cache.capacity:  # One episode alone may exceed the budget.
+            peaks.append(held + capacity)
+        resize(cache, capacity)
+
+    with engine_for(random_model(), memory_gb=450 * 512 / 2**30) as engine:
+        monkeypatch.setattr(KVCache, "resize", recorded)
+        older, younger = engine.converse(), engine.converse()
+        older.generate(Request(PREFIX, 2))
+        younger.generate(Request(PREFIX, 2))
+        older.generate(Request(PREFIX * 3, 2))
+    assert 0 < max(peaks) <= 450
 
 
 def test_a_cache_grows_with_its_reply_and_not_to_the_replys_limit(monkeypatch):

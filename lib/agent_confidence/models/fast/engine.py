@@ -51,10 +51,11 @@ class FastEngine(LocalEngine[FastDecoder]):
                 capacity = own_tokens + _GROWTH_TOKENS
                 growth = capacity - conversation.reserved
                 if conversation.cache:
+                    # A cache is copied when it grows, so the old and the new must fit together.
                     for younger in reversed(conversations[index + 1 :]):
-                        if reserved + growth > self.budget_tokens:
+                        if reserved + capacity > self.budget_tokens:
                             reserved -= younger.drop_cache()
-                    fits = reserved + growth <= self.budget_tokens
+                    fits = reserved + capacity <= self.budget_tokens
                 else:
                     fits = self._has_room_for_newcomer(conversations, job, reserved + growth)
                 others_hold_room = reserved > conversation.reserved
@@ -76,7 +77,10 @@ class FastEngine(LocalEngine[FastDecoder]):
         # Caches that begin together also grow together, however small they are now.
         holders = 1 + sum(conversation.cache is not None for conversation in conversations)
         each_fits_a_reply = holders * job.request.max_tokens <= self.budget_tokens
-        return each_fits_a_reply and reserved <= self.budget_tokens * _NEWCOMER_SHARE
+        # Without room to copy the largest cache, its next growth would push the newcomer out.
+        largest = max(conversation.reserved for conversation in conversations)
+        limit = min(self.budget_tokens * _NEWCOMER_SHARE, self.budget_tokens - largest)
+        return each_fits_a_reply and reserved <= limit
 
     def _step(self, admitted: list[tuple[LocalConversation, Job]]) -> None:
         """Make one pass. Each job gets a token of it, and the oldest get the spare ones."""
