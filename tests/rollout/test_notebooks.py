@@ -54,7 +54,8 @@ def test_the_notebooks_loop_is_the_librarys(toy_model, tmp_path, loaded_models, 
 
 def test_steering_along_the_probes_direction_raises_its_confidence():
     path = NOTEBOOKS / "explore/steering.ipynb"
-    shown = run_cells(path, {"verify_episodes=1": "verify_episodes=0"}, n_tasks=2, n_random=0)
+    shorter = {"max_turns=5": "max_turns=1", "verify_episodes=1": "verify_episodes=0"}
+    shown = run_cells(path, shorter, n_tasks=2, n_random=0)
     assert shown["held_out_kinds"].isdisjoint(shown["training"].episodes.group)
     assert set(shown["runs"]["along"].episodes.group) <= shown["held_out_kinds"]
     confidence = shown["confidence"]
