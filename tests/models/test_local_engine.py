@@ -239,6 +239,16 @@ def test_no_more_episodes_begin_than_have_room_for_a_reply():
         assert len(engine._admit(conversations)) == 3
 
 
+@pytest.mark.parametrize(("budget", "is_admitted"), [(450, False), (500, True)])
+def test_a_newcomer_leaves_room_to_copy_the_largest_cache(budget, is_admitted):
+    with engine_for(random_model(), memory_gb=budget * 512 / 2**30) as engine, engine._changed:
+        older, newcomer = engine.converse(), engine.converse()
+        engine.submit(older, Request(PREFIX * 2, 2))  # Its cache has room for 204 tokens.
+        engine.submit(newcomer, Request(PREFIX[:5], 2))  # This one needs 69.
+        engine._admit([older, newcomer])
+        assert (newcomer.cache is not None) == is_admitted
+
+
 def test_a_newcomer_waits_while_idle_episodes_hold_the_budget():
     with engine_for(random_model(), memory_gb=100 * 512 / 2**30) as engine:
         idle = engine.converse()

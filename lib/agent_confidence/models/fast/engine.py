@@ -51,7 +51,7 @@ class FastEngine(LocalEngine[FastDecoder]):
                 capacity = own_tokens + _GROWTH_TOKENS
                 growth = capacity - conversation.reserved
                 if conversation.cache:
-                    # A cache is copied when it grows, so the old and the new must fit together.
+                    # A cache grows by being copied, so both copies must fit in the budget.
                     for younger in reversed(conversations[index + 1 :]):
                         if reserved + capacity > self.budget_tokens:
                             reserved -= younger.drop_cache()
@@ -77,10 +77,11 @@ class FastEngine(LocalEngine[FastDecoder]):
         # Caches that begin together also grow together, however small they are now.
         holders = 1 + sum(conversation.cache is not None for conversation in conversations)
         each_fits_a_reply = holders * job.request.max_tokens <= self.budget_tokens
-        # Without room to copy the largest cache, its next growth would push the newcomer out.
-        largest = max(conversation.reserved for conversation in conversations)
-        limit = min(self.budget_tokens * _NEWCOMER_SHARE, self.budget_tokens - largest)
-        return each_fits_a_reply and reserved <= limit
+        is_within_share = reserved <= self.budget_tokens * _NEWCOMER_SHARE
+        # The largest cache is copied when it next grows, and would evict a newcomer to make room.
+        largest_cache = max(conversation.reserved for conversation in conversations)
+        has_room_to_copy = reserved + largest_cache <= self.budget_tokens
+        return each_fits_a_reply and is_within_share and has_room_to_copy
 
     def _step(self, admitted: list[tuple[LocalConversation, Job]]) -> None:
         """Make one pass. Each job gets a token of it, and the oldest get the spare ones."""
