@@ -10,9 +10,12 @@ import time
 from contextlib import contextmanager
 
 import pytest
-from playwright.sync_api import sync_playwright
+from playwright.sync_api import expect, sync_playwright
 
 BROWSERS = ("chromium-headless-shell", "chromium", "chromium-browser")
+
+# Assertions have a time limit of their own, whose default of 5 s is too short on a busy machine.
+expect.set_options(timeout=60_000)
 
 
 @contextmanager

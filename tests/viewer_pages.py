@@ -1,5 +1,7 @@
 """Made-up episodes for the viewer, and ways to read and work its page in a browser."""
 
+from contextlib import contextmanager
+
 from playwright.sync_api import expect
 
 from agent_confidence.report.viewer import ShownEpisode, ShownTurn
@@ -31,12 +33,39 @@ def texts(page, selector):
     return page.locator(selector).all_text_contents()
 
 
-def ids(page):
+def wait_for_list(page):
+    """Waits for a search to end, since the rows are replaced then."""
     expect(page.locator("#status")).to_contain_text(" of ")
+
+
+@contextmanager
+def paused_search(page):
+    """Keeps any search from ending, as on a very large page. Episodes still open.
+
+    A search yields to the browser by posting a message, so the messages are held back.
+    """
+    resume = page.evaluate_handle(
+        """() => {
+            const { postMessage } = MessagePort.prototype;
+            const waiting = [];
+            MessagePort.prototype.postMessage = function () { waiting.push(this); };
+            return () => {
+                MessagePort.prototype.postMessage = postMessage;
+                for (const port of waiting) port.postMessage(null);
+            };
+        }"""
+    )
+    yield
+    resume.evaluate("resume => resume()")
+
+
+def ids(page):
+    wait_for_list(page)
     return " ".join(texts(page, "#episodes strong"))
 
 
 def open_first(page):
+    wait_for_list(page)
     press(page, "#episodes a")
     page.wait_for_selector(".transcript")
 

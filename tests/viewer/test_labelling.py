@@ -11,7 +11,7 @@ from agent_confidence.own_runs import view
 from agent_confidence.report.viewer import Page, ShownTurn
 from agent_confidence.report.viewer.orders import keeping_order, random_order, useful_order
 from agent_logs import POEM, write_runs
-from viewer_pages import TURNS, episode, ids, open_first, press, texts
+from viewer_pages import TURNS, episode, ids, open_first, paused_search, press, texts
 
 UNLABELLED = [
     episode(name, None, 0.1 + n / 10, TURNS, task=name) for n, name in enumerate("abcdef")
@@ -46,6 +46,26 @@ def test_one_key_labels_and_moves_on_and_can_be_undone(visit, tab):
     )
     assert texts(page, "#episodes .outcome")[:3] == ["✓ Success", "✕ Failure", "? Unlabelled"]
     assert texts(page, ":focus strong") == ["c"]
+
+
+def test_a_searched_list_shows_a_new_label_without_searching_again(visit, tab):
+    page = visit(UNLABELLED, at="#search=such+file&outcome=unlabelled")
+    open_first(page)
+    label(tab, ("a", "f"))
+    with paused_search(page):
+        label(tab, ("b", "Escape"))
+        assert texts(page, "#episodes strong") == list("bcdef")
+        page.select_option("#outcome", "failure")
+        assert texts(page, "#episodes :is(strong, .outcome)") == ["a", "✕ Failure"]
+
+
+def test_the_key_for_the_next_episode_waits_for_a_search_to_end(visit, tab):
+    page = visit(UNLABELLED)
+    with paused_search(page):
+        page.fill("#search", "such file")
+        page.click("#episodes a")
+        label(tab, ("a", "j"))
+    expect(page.locator("#episode .row strong")).to_have_text("b")
 
 
 def test_a_key_that_is_held_down_labels_one_episode(visit, tab):

@@ -19,7 +19,17 @@ from agent_confidence.report.viewer.conversion import shown_call, shown_run
 from agent_confidence.rollout.tool_calls import find_calls
 from agent_confidence.transcript import Message, ToolCall, Transcript
 from browser import jupyterlab
-from viewer_pages import EPISODES, TURNS, episode, ids, in_sight, open_first, press, texts
+from viewer_pages import (
+    EPISODES,
+    TURNS,
+    episode,
+    ids,
+    in_sight,
+    open_first,
+    paused_search,
+    press,
+    texts,
+)
 
 ASK = {"role": "user", "content": "How many?"}
 MARKUP = (
@@ -363,6 +373,19 @@ def test_the_list_shows_where_a_search_matched(visit):
         "Task: needles",
     ]
     assert texts(page, ".match mark") == ["Needle", "needle"]
+
+
+def test_a_search_that_is_given_up_leaves_no_trace(visit):
+    page = visit(at="#search=such+file")
+    assert ids(page) == "e3 e10"
+    with paused_search(page):
+        page.fill("#search", "bin")
+        page.fill("#search", "such file")
+        assert texts(page, "#status") == ["2 of 7 episodes, by confidence, descending"]
+    press(page, "#sorts [value=id]")
+    assert ids(page) == "e3 e10"
+    page.fill("#search", "bin")
+    assert ids(page) == "e2 e3"
 
 
 def test_nothing_overflows_at_320_pixels(visit, tab):

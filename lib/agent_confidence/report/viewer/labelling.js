@@ -38,6 +38,14 @@ async function labelAndMoveOn(success) {
   if (state.episode === episode.key) navigate({ episode: episodeAfter(episode)?.key ?? "" });
 }
 
+/** Follows the link with this name, which appears only once the search is over. */
+async function openNeighbour(name) {
+  const episode = episodeInView;
+  if (!episode) return;
+  await listIsReady;
+  if (episodeInView === episode) document.querySelector(`[data-control="${name}"]`)?.click();
+}
+
 /** Takes back the last change of a label, and opens that episode again. */
 function undo() {
   if (!undoStack.length) return;
@@ -85,13 +93,12 @@ function onKeyDown(event) {
   const hasModifier = event.ctrlKey || event.metaKey || event.altKey;
   // A key that is held down must not label episodes that nobody has read.
   if (isTyping || hasModifier || event.repeat) return;
-  const clickControl = (name) => document.querySelector(`[data-control="${name}"]`)?.click();
   const actions = {
     s: () => labelAndMoveOn(true),
     f: () => labelAndMoveOn(false),
     u: undo,
-    j: () => episodeInView && clickControl("Next"),
-    k: () => episodeInView && clickControl("Previous"),
+    j: () => openNeighbour("Next"),
+    k: () => openNeighbour("Previous"),
     escape: () => state.episode && navigate({ episode: "" }),
   };
   actions[event.key.toLowerCase()]?.();

@@ -43,6 +43,9 @@ const compareIds = new Intl.Collator("en", { numeric: true }).compare;
 
 /** The episodes that pass the filters, in order, whether or not their rows are built yet. */
 let listedEpisodes = [];
+
+// The last search is kept, so that a new label, filter or order shows at once.
+let searchedText = "";
 let matchByEpisode = new Map();
 
 /** Gives the episodes that pass every filter except the search. */
@@ -85,15 +88,14 @@ async function buildList(minRows, isOutdated) {
   updateControls();
   updateCounts();
   updateLabellingPanel();
-  let chosen = filterEpisodes(state);
-  let matches = new Map();
-  if (search) {
-    matches = await findMatches(chosen, search, isOutdated);
+  if (search !== searchedText) {
+    const matches = search ? await findMatches(search, isOutdated) : new Map();
     if (isOutdated()) return;
-    chosen = chosen.filter((episode) => matches.has(episode));
+    searchedText = search;
+    matchByEpisode = matches;
   }
+  const chosen = filterEpisodes(state).filter((episode) => !search || matchByEpisode.has(episode));
   listedEpisodes = sortEpisodes(chosen, sort, order);
-  matchByEpisode = matches;
 
   const share = `${formatCount(chosen.length)} of ${countOf(episodes.length, "episode")}`;
   byId("status").textContent = `${share}, ${LABELLING_ORDERS[sort] ?? `by ${sort}, ${order}`}`;

@@ -61,12 +61,12 @@ function yieldToBrowser() {
   });
 }
 
-/** Maps each candidate that holds the text to its first match. It stops once `isOutdated()`. */
-async function findMatches(candidates, text, isOutdated) {
+/** Maps each episode that holds the text to its first match. It stops once `isOutdated()`. */
+async function findMatches(text, isOutdated) {
   const pattern = searchPattern(text);
   const matches = new Map();
   const packed = [];
-  for (const episode of candidates) {
+  for (const episode of episodes) {
     const match = firstMatch(listedTexts(episode), pattern);
     if (match) matches.set(episode, match);
     else if (episode.pack !== undefined) packed.push(episode);
