@@ -30,7 +30,7 @@ defaults:
   model: ibm-granite/granite-3.3-8b-instruct
   revision: 51dd4bc2ade4059a6bd87649d68aa11e4fb2529b
   dtype: bfloat16 # The checkpoint's own.
-  memory_gb: 2
+  memory_gb: 1.5 # Keeps the model's process under 19 GiB.
   tasks: intercode
   seed: 0 # Draws the tasks.
   archive: true
