@@ -13,9 +13,10 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 BROWSERS = ("chromium-headless-shell", "chromium", "chromium-browser")
+TIMEOUT_MS = 60_000
 
 # Assertions have a time limit of their own, whose default of 5 s is too short on a busy machine.
-expect.set_options(timeout=60_000)
+expect.set_options(timeout=TIMEOUT_MS)
 
 
 @contextmanager

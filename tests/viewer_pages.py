@@ -40,7 +40,7 @@ def wait_for_list(page):
 
 @contextmanager
 def paused_search(page):
-    """Keeps any search from ending, as on a very large page. Episodes still open.
+    """Keeps any search from ending, as on a very large page. An episode can still be opened.
 
     A search yields to the browser by posting a message, so the messages are held back.
     """

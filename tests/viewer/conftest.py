@@ -3,7 +3,7 @@
 import pytest
 
 from agent_confidence.report.viewer import Page
-from browser import chromium
+from browser import TIMEOUT_MS, chromium
 from viewer_pages import EPISODES
 
 
@@ -16,7 +16,7 @@ def browser():
 @pytest.fixture(scope="module")
 def tab(browser):
     tab = browser.new_context(offline=True).new_page()
-    tab.set_default_timeout(60_000)
+    tab.set_default_timeout(TIMEOUT_MS)
     return tab
 
 

@@ -38,7 +38,7 @@ async function labelAndMoveOn(success) {
   if (state.episode === episode.key) navigate({ episode: episodeAfter(episode)?.key ?? "" });
 }
 
-/** Follows the link with this name, which appears only once the search is over. */
+/** Follows the "Next" or "Previous" link. Those links appear only after any search has ended. */
 async function openNeighbour(name) {
   const episode = episodeInView;
   if (!episode) return;
